@@ -1,0 +1,53 @@
+# Run `make` for the list of targets. Tools are pinned here and installed under .tmp.
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DELETE_ON_ERROR:
+MAKEFLAGS += --no-print-directory
+
+BIN := $(CURDIR)/.tmp/bin
+export PATH := $(BIN):$(PATH)
+
+BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@$(shell go list -m -f '{{.Version}}' google.golang.org/protobuf)
+PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
+GENERATED := gen internal/grpctest/testpb
+
+# $(call install,PACKAGE@VERSION) installs a tool, unless that version is there already.
+install = @stamp='$(BIN)/.$(notdir $(1))'; [ -e "$$stamp" ] || { GOBIN='$(BIN)' go install $(1) && touch "$$stamp"; }
+
+.PHONY: help test demo bench lint generate check-generated
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
+
+test: ## Run every test with the race detector; a skipped test fails
+	@mkdir -p .tmp
+	go test -race -v ./... > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
+	@grep '^ok' .tmp/test.log
+	@! grep -e '--- SKIP' .tmp/test.log
+
+demo: ## Charge through duplicates, timeouts, a herd and a crash, then count the ledger
+	GOBIN='$(BIN)' go install ./examples/payment-server ./examples/payment-client
+	@payment-client demo
+
+bench: ## Measure beside the peers and write .tmp/bench.tsv
+	@mkdir -p .tmp
+	go -C bench run . -out ../.tmp/bench.tsv $(ARGS)
+
+lint: ## Build, vet and lint both modules
+	$(call install,$(GOLANGCI_LINT))
+	for module in . bench; do (cd $$module && go mod tidy -diff && go build -o /dev/null ./... && go vet ./... && golangci-lint run ./...); done
+
+generate: ## Rewrite the generated code from the protos
+	$(call install,$(BUF))
+	$(call install,$(PROTOC_GEN_GO))
+	$(call install,$(PROTOC_GEN_GO_GRPC))
+	rm -rf $(GENERATED)
+	buf generate
+
+check-generated: generate ## Check the protos' style and compatibility, and that the generated code is current
+	buf lint
+	buf format --diff --exit-code
+	buf breaking --against ".git#ref=$$(git describe --tags --abbrev=0 2>/dev/null || git log --format=%H --diff-filter=A -- buf.yaml | tail -1)"
+	git add --intent-to-add $(GENERATED) && git diff --exit-code -- $(GENERATED)

@@ -1,0 +1,70 @@
+// Package caller names who is calling. The name selects the caller's rate limit
+// and scopes its idempotency keys, so that no caller sees another's reply.
+//
+// A name must come from authentication, and must stay the same between attempts:
+// use an account or a service identity, never a bearer token, which a client may
+// refresh while it retries.
+package caller
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/peer"
+)
+
+// Func names the caller of the RPC in ctx. With an error or an empty name, a call
+// that has an idempotency key is refused as Unauthenticated, and rate limits go
+// by the peer's IP address. The error's text is not sent to the client.
+type Func func(ctx context.Context) (string, error)
+
+var (
+	errNotInContext  = errors.New("caller: authentication put no name in the context")
+	errNoCertificate = errors.New("caller: the peer has no verified client certificate with a URI, DNS, email or IP name")
+)
+
+// FromContext names the caller by the string that an authentication interceptor
+// stored with context.WithValue under key.
+func FromContext[K comparable](key K) Func {
+	return func(ctx context.Context) (string, error) {
+		name, _ := ctx.Value(key).(string)
+		if name == "" {
+			return "", errNotInContext
+		}
+		return name, nil
+	}
+}
+
+// FromCertificate names the caller by the first subject alternative name of its
+// verified TLS client certificate: a URI (such as a SPIFFE ID), or else a DNS
+// name, an email address or an IP address.
+func FromCertificate() Func {
+	return func(ctx context.Context) (string, error) {
+		p, ok := peer.FromContext(ctx)
+		if !ok {
+			return "", errNoCertificate
+		}
+		info, _ := p.AuthInfo.(credentials.TLSInfo)
+		if len(info.State.VerifiedChains) == 0 {
+			return "", errNoCertificate
+		}
+		switch leaf := info.State.VerifiedChains[0][0]; {
+		case len(leaf.URIs) > 0:
+			return leaf.URIs[0].String(), nil
+		case len(leaf.DNSNames) > 0:
+			return leaf.DNSNames[0], nil
+		case len(leaf.EmailAddresses) > 0:
+			return leaf.EmailAddresses[0], nil
+		case len(leaf.IPAddresses) > 0:
+			return leaf.IPAddresses[0].String(), nil
+		}
+		return "", errNoCertificate
+	}
+}
+
+// SingleTenant gives every caller the same name. They share one rate limit and one
+// space of keys, so use it only where any caller may see any other's replies.
+func SingleTenant() Func {
+	return func(context.Context) (string, error) { return "default", nil }
+}

@@ -1,0 +1,57 @@
+package method
+
+// Specs declares methods in Go, by full name: "/payment.v1.PaymentService/Charge".
+// Generated code has a constant for each name. A field set here overrides the
+// same setting in the proto, and the others keep the proto's value.
+//
+// A name that matches no method linked into the program is an error at start-up.
+type Specs map[string]Spec
+
+// Spec says how one method is guarded. The zero value is an undeclared write:
+// a server honours a key if one comes, and a client retries only on proof that
+// the call did not run.
+type Spec struct {
+	// Key says whether calls carry an idempotency key. Unary methods only.
+	Key Key
+	// KeyField names a top-level string field of the request that holds the key,
+	// such as "request_id". The header works too. It implies KeyOptional.
+	KeyField string
+	// Level says whether the method is safe to repeat without a key.
+	Level Level
+	// Cost is the tokens that one call pays to each rate rule. The default is 1.
+	Cost int
+	// Strict leaves the outcome unknown after a panic, or Unavailable, Internal,
+	// Unknown or DataLoss, instead of freeing the key.
+	Strict bool
+	// RerunSafe lets one caller run the handler again when the outcome of an
+	// earlier run is unknown. Set it only if the handler passes a derived key to
+	// everything that it changes, or completes its record in its own transaction.
+	RerunSafe bool
+	// IgnoreFields names request fields that may differ between attempts, such as
+	// "trace.sent_at". They are left out of the fingerprint.
+	IgnoreFields []string
+}
+
+// Key says whether a method's calls carry an idempotency key.
+type Key int
+
+const (
+	// KeyUndeclared means that the server honours a key, but clients do not count on it.
+	KeyUndeclared Key = iota
+	// KeyOptional means that clients add a key and retry. A call without one simply runs.
+	KeyOptional
+	// KeyRequired means that clients add a key and retry. A call without one is refused.
+	KeyRequired
+)
+
+// Level mirrors the standard idempotency_level method option.
+type Level int
+
+const (
+	// Write means that running the method twice may take effect twice.
+	Write Level = iota
+	// NoSideEffects means that the method only reads. It is never deduplicated.
+	NoSideEffects
+	// Idempotent means that running the method twice has the effect of running it once.
+	Idempotent
+)

@@ -1,0 +1,104 @@
+package fingerprint
+
+import (
+	"cmp"
+	"encoding/binary"
+	"math"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// backwardBuffer builds a protobuf encoding from right to left: each write goes
+// in front of all earlier ones.
+type backwardBuffer struct {
+	buf   []byte
+	start int
+}
+
+func (b *backwardBuffer) reset()        { b.start = len(b.buf) }
+func (b *backwardBuffer) len() int      { return len(b.buf) - b.start }
+func (b *backwardBuffer) bytes() []byte { return b.buf[b.start:] }
+
+// front adds n bytes at the front and returns them.
+func (b *backwardBuffer) front(n int) []byte {
+	if n > b.start {
+		grown := make([]byte, max(2*len(b.buf), b.len()+n+512))
+		start := len(grown) - b.len()
+		copy(grown[start:], b.bytes())
+		b.buf, b.start = grown, start
+	}
+	b.start -= n
+	return b.buf[b.start : b.start+n]
+}
+
+func (b *backwardBuffer) raw(p []byte) { copy(b.front(len(p)), p) }
+
+func (b *backwardBuffer) varint(v uint64) { binary.PutUvarint(b.front(protowire.SizeVarint(v)), v) }
+
+func (b *backwardBuffer) tag(number protowire.Number, wireType protowire.Type) {
+	b.varint(protowire.EncodeTag(number, wireType))
+}
+
+// delimit makes one length-prefixed field of all that was written since len returned end.
+func (b *backwardBuffer) delimit(number protowire.Number, end int) {
+	b.varint(uint64(b.len() - end))
+	b.tag(number, protowire.BytesType)
+}
+
+// scalar writes a value that is not a message, without a tag, and returns its wire type.
+func (b *backwardBuffer) scalar(kind protoreflect.Kind, v protoreflect.Value) protowire.Type {
+	switch kind {
+	case protoreflect.StringKind:
+		text := v.String()
+		copy(b.front(len(text)), text)
+		b.varint(uint64(len(text)))
+		return protowire.BytesType
+	case protoreflect.BytesKind:
+		b.raw(v.Bytes())
+		b.varint(uint64(len(v.Bytes())))
+		return protowire.BytesType
+	case protoreflect.Fixed32Kind, protoreflect.Sfixed32Kind, protoreflect.FloatKind:
+		binary.LittleEndian.PutUint32(b.front(4), uint32(bits(kind, v)))
+		return protowire.Fixed32Type
+	case protoreflect.Fixed64Kind, protoreflect.Sfixed64Kind, protoreflect.DoubleKind:
+		binary.LittleEndian.PutUint64(b.front(8), bits(kind, v))
+		return protowire.Fixed64Type
+	default:
+		b.varint(bits(kind, v))
+		return protowire.VarintType
+	}
+}
+
+// bits returns a number as the wire format holds it.
+func bits(kind protoreflect.Kind, v protoreflect.Value) uint64 {
+	switch kind {
+	case protoreflect.BoolKind:
+		return protowire.EncodeBool(v.Bool())
+	case protoreflect.EnumKind:
+		return uint64(v.Enum())
+	case protoreflect.Sint32Kind, protoreflect.Sint64Kind:
+		return protowire.EncodeZigZag(v.Int())
+	case protoreflect.Uint32Kind, protoreflect.Uint64Kind, protoreflect.Fixed32Kind, protoreflect.Fixed64Kind:
+		return v.Uint()
+	case protoreflect.FloatKind:
+		return uint64(math.Float32bits(float32(v.Float())))
+	case protoreflect.DoubleKind:
+		return math.Float64bits(v.Float())
+	default:
+		return uint64(v.Int())
+	}
+}
+
+// keyOrder returns the order of a map's keys: strings by their bytes, and numbers by value.
+func keyOrder(kind protoreflect.Kind) func(a, b protoreflect.Value) int {
+	switch kind {
+	case protoreflect.StringKind:
+		return func(a, b protoreflect.Value) int { return cmp.Compare(a.String(), b.String()) }
+	case protoreflect.Int32Kind, protoreflect.Int64Kind, protoreflect.Sint32Kind, protoreflect.Sint64Kind,
+		protoreflect.Sfixed32Kind, protoreflect.Sfixed64Kind:
+		return func(a, b protoreflect.Value) int { return cmp.Compare(a.Int(), b.Int()) }
+	default:
+		return func(a, b protoreflect.Value) int { return cmp.Compare(bits(kind, a), bits(kind, b)) }
+	}
+}

@@ -1,0 +1,64 @@
+package wire
+
+import (
+	"errors"
+	"math"
+	"strconv"
+	"time"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+)
+
+// Advice is what a failed attempt's status and trailer say about retrying.
+type Advice struct {
+	// Reason is set if the status holds our ErrorInfo. Details can be forwarded
+	// from a downstream server, so only Refused proves anything about this one.
+	Reason Reason
+	// Refused reports that this server turned the attempt away before its handler:
+	// a known Reason came with its own code and a well-formed pushback trailer.
+	Refused bool
+	// Stop reports a pushback that is negative, malformed or repeated.
+	Stop bool
+	// Hinted reports a pushback or a RetryInfo, from any server, and Delay is
+	// the longer of them. A delay too long for a Duration saturates.
+	Hinted bool
+	Delay  time.Duration
+}
+
+// Read returns the advice in one attempt's status and trailer.
+func Read(st *status.Status, trailer metadata.MD) Advice {
+	var advice Advice
+	for _, detail := range st.Details() {
+		switch detail := detail.(type) {
+		case *errdetails.ErrorInfo:
+			if detail.GetDomain() == Domain {
+				advice.Reason = Reason(detail.GetReason())
+			}
+		case *errdetails.RetryInfo:
+			advice.hint(detail.GetRetryDelay().AsDuration())
+		}
+	}
+
+	values := trailer[PushbackTrailer]
+	if len(values) == 0 {
+		return advice
+	}
+	millis, err := strconv.ParseInt(values[0], 10, 64)
+	wellFormed := len(values) == 1 && (err == nil || errors.Is(err, strconv.ErrRange))
+	advice.Refused = wellFormed && advice.Reason.Known() && reasonCodes[advice.Reason] == st.Code()
+	switch {
+	case !wellFormed || millis < 0:
+		advice.Stop = true
+	case millis > math.MaxInt64/int64(time.Millisecond):
+		advice.hint(math.MaxInt64)
+	default:
+		advice.hint(time.Duration(millis) * time.Millisecond)
+	}
+	return advice
+}
+
+func (a *Advice) hint(delay time.Duration) {
+	a.Hinted, a.Delay = true, max(a.Delay, delay)
+}

@@ -1,0 +1,45 @@
+package wire
+
+import "google.golang.org/grpc/codes"
+
+// Reason is the reason in a refusal's google.rpc.ErrorInfo.
+type Reason string
+
+// The reasons for which a guarded server refuses a call.
+const (
+	RateLimited      Reason = "RATE_LIMITED"
+	Overloaded       Reason = "OVERLOADED"
+	StoreUnavailable Reason = "STORE_UNAVAILABLE"
+	StoreFull        Reason = "STORE_FULL"
+	KeyInProgress    Reason = "KEY_IN_PROGRESS"
+	KeyMissing       Reason = "KEY_MISSING"
+	KeyInvalid       Reason = "KEY_INVALID"
+	KeyReused        Reason = "KEY_REUSED"
+	ReplyNotKept     Reason = "REPLY_NOT_KEPT"
+	OutcomeUnknown   Reason = "OUTCOME_UNKNOWN"
+)
+
+var reasonCodes = map[Reason]codes.Code{
+	RateLimited:      codes.ResourceExhausted,
+	Overloaded:       codes.Unavailable,
+	StoreUnavailable: codes.Unavailable,
+	StoreFull:        codes.Unavailable,
+	KeyInProgress:    codes.Aborted,
+	KeyMissing:       codes.InvalidArgument,
+	KeyInvalid:       codes.InvalidArgument,
+	KeyReused:        codes.FailedPrecondition,
+	ReplyNotKept:     codes.AlreadyExists,
+	OutcomeUnknown:   codes.Unknown,
+}
+
+// Known reports whether this version defines the reason.
+func (r Reason) Known() bool {
+	_, ok := reasonCodes[r]
+	return ok
+}
+
+// ReportsRun reports whether the refusal says that the same write, under the
+// same key, is running, ran or may have run, though this attempt did not run it.
+func (r Reason) ReportsRun() bool {
+	return r == KeyInProgress || r == ReplyNotKept || r == OutcomeUnknown
+}

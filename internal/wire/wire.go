@@ -1,0 +1,60 @@
+// Package wire is the contract between a guarded server and any client: the
+// metadata names, the syntax of a key, and how a refusal is written and read.
+package wire
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Names on the wire.
+const (
+	KeyHeader       = "idempotency-key"
+	ReplayedHeader  = "idempotency-replayed"
+	PushbackTrailer = "grpc-retry-pushback-ms"
+	Domain          = "grpcguard"
+)
+
+// MaxKeyLength is the length of the longest idempotency key.
+const MaxKeyLength = 255
+
+// CheckKey says what is wrong with an idempotency key. The error never quotes the key.
+func CheckKey(key string) error {
+	if key == "" {
+		return errors.New("the idempotency key is empty")
+	}
+	if len(key) > MaxKeyLength {
+		return fmt.Errorf("the idempotency key is %d bytes long, and the limit is %d", len(key), MaxKeyLength)
+	}
+	for i := range len(key) {
+		if key[i] < ' ' || key[i] > '~' {
+			return fmt.Errorf("byte %d of the idempotency key is not printable ASCII", i+1)
+		}
+	}
+	return nil
+}
+
+// OneKey returns the key in a non-empty list of header values, which must all be the same.
+func OneKey(values []string) (string, error) {
+	for _, value := range values[1:] {
+		if value != values[0] {
+			return "", errors.New("the call carries more than one idempotency key")
+		}
+	}
+	return values[0], CheckKey(values[0])
+}
+
+// KeyHeaderName turns a configured header name, which may be empty, into the one that gRPC carries.
+func KeyHeaderName(configured string) (string, error) {
+	name := cmp.Or(strings.ToLower(strings.TrimSpace(configured)), KeyHeader)
+	if strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_.-") != "" {
+		return "", fmt.Errorf("%q may hold only letters, digits, '_', '.' and '-'", configured)
+	}
+	if strings.HasPrefix(name, "grpc-") || strings.HasSuffix(name, "-bin") ||
+		name == "content-type" || name == "user-agent" || name == "te" {
+		return "", fmt.Errorf("%q has a meaning of its own in gRPC", configured)
+	}
+	return name, nil
+}
