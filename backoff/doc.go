@@ -1,0 +1,14 @@
+// Package backoff retries an operation with exponential backoff, under a
+// budget. It knows no transport: the operation can be any function.
+//
+// Three parts decide whether there is another attempt:
+//
+//   - The error says whether one is safe, and how soon: see [Retryable]. An
+//     error that says nothing is not retried, since only the operation knows
+//     whether it may already have taken effect.
+//   - The [Policy] bounds the attempts of one call and spaces them out.
+//   - The [Budget] bounds the retries of all calls together, so that they can't
+//     multiply an outage.
+//
+// Make one [Retrier] for each dependency with [New], and run calls with [Do].
+package backoff

@@ -1,0 +1,51 @@
+package backoff
+
+import (
+	"errors"
+	"fmt"
+	"time"
+)
+
+// The reasons, other than the end of its context, for which [Do] gives up.
+var (
+	ErrPermanent  = errors.New("the error is not retryable")
+	ErrNoAttempts = errors.New("no attempts are left")
+	ErrNoTime     = errors.New("the next attempt would start too late")
+	ErrNoBudget   = errors.New("the retry budget is spent")
+)
+
+// Error is the error of a call that [Do] gave up on. errors.Is and errors.As
+// see both Last and Stop.
+//
+// An Error is not retryable, whatever Last says, so nested loops don't multiply
+// their attempts. Wrap it with [Transient] to retry it all the same.
+type Error struct {
+	// Attempts is 0 only if the context had ended before the call.
+	Attempts int
+	// Last is the error of the last attempt, or nil if there was none.
+	Last error
+	// Stop says why there was no further attempt: [ErrPermanent],
+	// [ErrNoAttempts], [ErrNoTime], [ErrNoBudget] or the context's error.
+	Stop error
+}
+
+func (e *Error) Error() string {
+	if e.Last == nil {
+		return fmt.Sprintf("not attempted: %v", e.Stop)
+	}
+	return fmt.Sprintf("%v (gave up after attempt %d: %v)", e.Last, e.Attempts, e.Stop)
+}
+
+// Unwrap returns Last, if there is one, and Stop.
+func (e *Error) Unwrap() []error {
+	if e.Last == nil {
+		return []error{e.Stop}
+	}
+	return []error{e.Last, e.Stop}
+}
+
+// Retryable implements [Retryable]. It returns false.
+func (*Error) Retryable() bool { return false }
+
+// RetryAfter implements [Retryable]. It returns zero.
+func (*Error) RetryAfter() time.Duration { return 0 }
