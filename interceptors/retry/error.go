@@ -1,0 +1,97 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/grpcguard/grpcguard/backoff"
+	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+// Error is the error of every unary call that fails through the interceptor.
+//
+// To package status it is the last attempt's status, with its code, message and
+// details, unless the caller's context ended the wait for another attempt. Then
+// its code is the context's, and Last holds that status. errors.Is and errors.As
+// see both Last and Stop.
+type Error struct {
+	// Key is the idempotency key of every attempt, or empty if the call was not
+	// keyed. To learn what became of the write, call again with [WithKey].
+	Key string
+
+	// Attempts is 0 if the call failed before its first attempt.
+	Attempts int
+
+	// MayHaveRun is false only if there is proof, for every attempt, that no
+	// handler ran, and none was told that the key had run. An error that a handler
+	// returned is no such proof. It says nothing of other calls with the same key.
+	MayHaveRun bool
+
+	// Reason is the reason in the last attempt's grpcguard ErrorInfo, such as
+	// "RATE_LIMITED", or empty if it had none.
+	Reason string
+
+	// Last is the error of the last attempt, or nil if there was none.
+	Last error
+
+	// Stop says why there was no further attempt: see [backoff.Error].
+	Stop error
+
+	status   *status.Status
+	readOnly bool
+}
+
+func (e *Error) Error() string {
+	key, outcome := "", "did not run"
+	if e.Key != "" {
+		key = fmt.Sprintf(", key %q", e.Key)
+	}
+	if e.MayHaveRun {
+		outcome = "may have run"
+	}
+	return fmt.Sprintf("%v (attempts: %d%s, %s)", e.GRPCStatus(), e.Attempts, key, outcome)
+}
+
+// GRPCStatus returns the call's status, for package status.
+func (e *Error) GRPCStatus() *status.Status { return e.status }
+
+// Unwrap returns Last, if there is one, and Stop.
+func (e *Error) Unwrap() []error { return (&backoff.Error{Last: e.Last, Stop: e.Stop}).Unwrap() }
+
+// InDoubt reports whether the call may have changed something: it may have run,
+// and its method is not NO_SIDE_EFFECTS. When a deduplicated handler returns
+// such an error, its own outcome is unknown.
+func (e *Error) InDoubt() bool { return e.MayHaveRun && !e.readOnly }
+
+// failed turns the retry loop's error into the caller's.
+func (c *call) failed(err error) *Error {
+	loop, _ := errors.AsType[*backoff.Error](err)
+	e := &Error{
+		Key:        c.key,
+		Attempts:   loop.Attempts,
+		MayHaveRun: c.mayHaveRun,
+		Stop:       loop.Stop,
+		readOnly:   c.method.Level == method.NoSideEffects,
+	}
+	last, attempted := errors.AsType[*attemptError](loop.Last)
+	if !attempted {
+		e.status = status.FromContextError(loop.Stop)
+		return e
+	}
+	e.Last, e.Reason, e.status = last.err, string(last.advice.Reason), last.status
+	if errors.Is(loop.Stop, context.Canceled) || errors.Is(loop.Stop, context.DeadlineExceeded) {
+		e.status = status.Newf(status.FromContextError(loop.Stop).Code(), "%v while waiting to retry after %v: %s",
+			loop.Stop, last.status.Code(), last.status.Message())
+	}
+	return e
+}
+
+// rejected is the error of a call whose key or options are bad.
+func rejected(reason wire.Reason, cause error) *Error {
+	return &Error{Reason: string(reason), Stop: backoff.ErrPermanent, status: status.New(codes.InvalidArgument, "retry: "+cause.Error())}
+}

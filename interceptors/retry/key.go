@@ -1,0 +1,104 @@
+package retry
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+
+	"github.com/google/uuid"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+// attachKey settles the call's key, and returns a context and a request that
+// carry it. The caller's own are never changed: another call may share them.
+func (c *call) attachKey(ctx context.Context, req any, header string, s settings) (context.Context, any, error) {
+	outgoing := metadata.ValueFromOutgoingContext(ctx, header)
+	msg, field := c.keyField(req)
+	var inField string
+	if field != nil {
+		inField = msg.Get(field).String()
+	}
+
+	// A key that a handler only forwards was chosen for another call. It says
+	// nothing about this method, and gives way to a key chosen for this one.
+	var given []string
+	switch {
+	case s.hasKey:
+		given = []string{s.key}
+	case len(outgoing) > 0 && !forwarded(ctx, header, outgoing):
+		given = outgoing
+	}
+
+	var err error
+	switch {
+	case inField != "":
+		if slices.ContainsFunc(given, func(key string) bool { return key != inField }) {
+			return nil, nil, fmt.Errorf("the request's %s differs from the call's idempotency key", field.Name())
+		}
+		c.key, err = inField, wire.CheckKey(inField)
+	case len(given) > 0:
+		c.key, err = wire.OneKey(given)
+	case !c.method.Keyed():
+		return ctx, req, nil
+	case len(outgoing) > 0:
+		c.key, err = wire.OneKey(outgoing)
+	default:
+		c.key = uuid.Must(uuid.NewRandomFromReader(rand.Reader)).String() // crypto/rand never fails.
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+
+	if field != nil && inField == "" {
+		keyed := msg.New()
+		proto.Merge(keyed.Interface(), msg.Interface())
+		keyed.Set(field, protoreflect.ValueOfString(c.key))
+		req = keyed.Interface()
+	}
+	return withHeader(ctx, header, outgoing, c.key), req, nil
+}
+
+func forwarded(ctx context.Context, header string, outgoing []string) bool {
+	incoming := metadata.ValueFromIncomingContext(ctx, header)
+	return !slices.ContainsFunc(outgoing, func(key string) bool { return !slices.Contains(incoming, key) })
+}
+
+// keyField returns the field of req that holds the key, or a nil field if the
+// header must do alone, as for a proxy's raw frames.
+func (c *call) keyField(req any) (protoreflect.Message, protoreflect.FieldDescriptor) {
+	if c.method.KeyFieldNumber == 0 {
+		return nil, nil
+	}
+	typed, ok := req.(proto.Message)
+	if !ok {
+		return nil, nil
+	}
+	msg := typed.ProtoReflect()
+	field := msg.Descriptor().Fields().ByNumber(c.method.KeyFieldNumber)
+	if field == nil || msg.Descriptor().FullName() != c.method.Descriptor.Input().FullName() {
+		return nil, nil
+	}
+	// Setting one member of a oneof would erase another.
+	if oneof := field.ContainingOneof(); oneof != nil && !msg.Has(field) && msg.WhichOneof(oneof) != nil {
+		return nil, nil
+	}
+	return msg, field
+}
+
+// withHeader returns a context in which key is the header's only outgoing value.
+func withHeader(ctx context.Context, header string, outgoing []string, key string) context.Context {
+	switch {
+	case len(outgoing) == 0:
+		return metadata.AppendToOutgoingContext(ctx, header, key)
+	case len(outgoing) == 1 && outgoing[0] == key:
+		return ctx
+	}
+	md, _ := metadata.FromOutgoingContext(ctx) // a copy
+	md.Set(header, key)
+	return metadata.NewOutgoingContext(ctx, md)
+}

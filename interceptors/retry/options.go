@@ -1,0 +1,68 @@
+package retry
+
+import (
+	"google.golang.org/grpc"
+
+	"github.com/grpcguard/grpcguard/backoff"
+)
+
+// WithKey gives one call its idempotency key: 1 to 255 printable ASCII
+// characters. It replaces a key in the outgoing metadata.
+//
+// It makes any method keyed, so use it only where the server deduplicates.
+// Choose a key that outlives the process, such as an order's id, if the call may
+// be made again after a restart.
+func WithKey(key string) grpc.CallOption { return keyOption{key: key} }
+
+// WithPolicy replaces the whole of Config.Policy for one call: a field left
+// zero takes its default. A bad policy fails the call with InvalidArgument.
+func WithPolicy(policy backoff.Policy) grpc.CallOption { return &policyOption{policy: policy} }
+
+type keyOption struct {
+	grpc.EmptyCallOption
+	key string
+}
+
+type policyOption struct {
+	grpc.EmptyCallOption
+	policy backoff.Policy
+}
+
+// settings is what a call's options ask of the interceptor itself.
+type settings struct {
+	key      string
+	hasKey   bool
+	policy   *backoff.Policy
+	onFinish []func(error)
+}
+
+func (s settings) retrier(base *backoff.Retrier) (*backoff.Retrier, error) {
+	if s.policy == nil {
+		return base, nil
+	}
+	return base.WithPolicy(*s.policy)
+}
+
+// takeOptions splits opts into the interceptor's settings and the options of
+// each attempt. It copies, because opts may be the connection's shared defaults.
+func (c *call) takeOptions(opts []grpc.CallOption, override grpc.CallOption) settings {
+	var s settings
+	c.opts = c.optsArray[:0]
+	for _, opt := range opts {
+		switch opt := opt.(type) {
+		case keyOption:
+			s.key, s.hasKey = opt.key, true
+		case *policyOption:
+			s.policy = &opt.policy
+		case grpc.OnFinishCallOption: // It promises one callback a call, not one an attempt.
+			s.onFinish = append(s.onFinish, opt.OnFinish)
+		default:
+			c.opts = append(c.opts, opt)
+		}
+	}
+	c.opts = append(c.opts, grpc.Trailer(&c.trailer), grpc.Peer(&c.peer), grpc.OnFinish(func(error) { c.rpcs++ }))
+	if override != nil {
+		c.opts = append(c.opts, override)
+	}
+	return s
+}
