@@ -1,0 +1,12 @@
+// Package ratelimit limits the rate of calls to a gRPC server: for each caller,
+// for each method, and overall.
+//
+// A call pays its method's cost to every rule that it falls under, or to none. A
+// stream pays once, when it opens. A refused call gets ResourceExhausted with the
+// reason RATE_LIMITED, and its own time to come back in google.rpc.RetryInfo and
+// in the trailer grpc-retry-pushback-ms.
+//
+// Put the interceptor after authentication, which names the caller, and after
+// go-grpc-middleware's realip if the server is behind a proxy. A call with no name
+// is limited by its IP address, or its /64 network for IPv6.
+package ratelimit

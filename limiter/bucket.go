@@ -1,0 +1,110 @@
+package limiter
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// Bucket is a lock-free token bucket on the monotonic clock. Create one with
+// [NewBucket].
+//
+// Use [Bucket.Allow] to drop excess work, [Bucket.Take] to tell its sender when
+// to come back, and [Bucket.Wait] to slow it down. A method that takes n tokens
+// returns [ErrInvalidCost] or [ErrNeverFits] unless n is from 1 to the burst.
+type Bucket struct {
+	meter meter
+	epoch time.Time
+	_     cacheLine // every take writes state, and only reads the rest
+	state state
+	_     cacheLine
+}
+
+type cacheLine [64]byte
+
+// NewBucket returns a full bucket.
+func NewBucket(limit Limit) (*Bucket, error) {
+	m, err := newMeter(limit)
+	if err != nil {
+		return nil, fmt.Errorf("limiter: %w", err)
+	}
+	return &Bucket{meter: m, epoch: time.Now()}, nil
+}
+
+// Allow takes one token if there is one.
+func (b *Bucket) Allow() bool {
+	_, _, ok := b.state.takeNow(&b.meter, b.epoch, b.meter.token)
+	return ok
+}
+
+// AllowAt takes n tokens if the bucket holds them at the given time, counted
+// from its creation. A time older than an earlier one earns no refill.
+func (b *Bucket) AllowAt(elapsed time.Duration, n int) (bool, error) {
+	cost, err := b.meter.cost(n)
+	if err != nil {
+		return false, err
+	}
+	_, ok := b.state.take(&b.meter, b.meter.ticks(elapsed), cost)
+	return ok, nil
+}
+
+// Take takes n tokens, or gives the caller its turn to come back. It never
+// blocks, and reads only the deadline from ctx: a turn past it delays nobody.
+func (b *Bucket) Take(ctx context.Context, n int) (Decision, error) {
+	cost, err := b.meter.cost(n)
+	if err != nil {
+		return Decision{}, err
+	}
+	now, full, ok := b.state.takeNow(&b.meter, b.epoch, cost)
+	if ok {
+		return Decision{OK: true}, nil
+	}
+	return Decision{RetryAfter: b.state.hint(ctx, &b.meter, now, full, cost)}, nil
+}
+
+// Delay returns how long until n tokens are there, if nobody else takes any.
+func (b *Bucket) Delay(n int) (time.Duration, error) {
+	cost, err := b.meter.cost(n)
+	if err != nil {
+		return 0, err
+	}
+	m := &b.meter
+	return m.duration(minus(b.state.full.Load()+cost, m.ticks(time.Since(b.epoch))+m.capacity)), nil
+}
+
+// Wait blocks until it has taken n tokens or ctx ends. If the tokens can't
+// arrive before the deadline, it returns [context.DeadlineExceeded] at once.
+// A wait that fails takes nothing.
+func (b *Bucket) Wait(ctx context.Context, n int) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	first, err := b.Take(ctx, n)
+	if first.OK || err != nil {
+		return err
+	}
+	// Sleeping until its own turn keeps a crowd from waking for every token.
+	for turn := first.RetryAfter; ; turn = 0 {
+		delay, _ := b.Delay(n) // Take has checked n
+		if outlasts(ctx, delay) {
+			return context.DeadlineExceeded
+		}
+		if !outlasts(ctx, turn) {
+			delay = max(delay, turn)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(delay):
+		}
+		if _, _, ok := b.state.takeNow(&b.meter, b.epoch, uint64(n)*b.meter.token); ok {
+			return nil
+		}
+	}
+}
+
+// outlasts reports whether a wait of d would reach the deadline of ctx.
+func outlasts(ctx context.Context, d time.Duration) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && d >= time.Until(deadline)
+}

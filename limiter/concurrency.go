@@ -1,0 +1,249 @@
+package limiter
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+)
+
+const (
+	defaultMaxWait = time.Second
+	queuePerPermit = 4
+
+	// maxShedHint is how far ahead shed callers are given turns. Unlike a refill,
+	// free capacity is only a forecast.
+	maxShedHint = 5 * time.Second
+	// assumedHold stands in for the time that work takes until some has finished.
+	assumedHold = 100 * time.Millisecond
+	// holdSamples is roughly how many recent permits the mean hold time covers.
+	holdSamples = 8
+)
+
+// ErrClosed is returned by [Concurrency.Acquire] after [Concurrency.Close].
+var ErrClosed = errors.New("limiter: closed")
+
+// OverloadedError reports work that was shed: the queue was full, or the wait too long.
+type OverloadedError struct {
+	// RetryAfter is when to come back. Callers that are shed together get
+	// different times, spaced by the pace at which work has been finishing.
+	RetryAfter time.Duration
+}
+
+func (e *OverloadedError) Error() string {
+	return fmt.Sprintf("limiter: overloaded; retry after %v", e.RetryAfter)
+}
+
+// ConcurrencyConfig configures [NewConcurrency].
+type ConcurrencyConfig struct {
+	// MaxQueue is how many callers may wait for a permit. Negative means none.
+	// Default: four times the limit.
+	MaxQueue int
+	// MaxWait is how long one may wait before it is shed. Default: 1 s.
+	MaxWait time.Duration
+}
+
+// Concurrency is a weighted semaphore that sheds what it can't admit soon.
+// Waiters are served in order, so light work never starves heavy work. Create
+// one with [NewConcurrency].
+type Concurrency struct {
+	limit    int
+	maxQueue int
+	maxWait  time.Duration
+	epoch    time.Time // the instants below count from it
+
+	mu       sync.Mutex
+	held     int
+	queue    list.List // of *waiter
+	closed   bool
+	meanHold time.Duration // negative until some work has finished
+	admitted time.Duration // when the last permit was granted
+	promised time.Duration // the last turn given to a shed caller
+}
+
+type waiter struct {
+	weight int
+	// woken closes when the waiter leaves the queue by another's hand, with a
+	// permit or, after Close, without one.
+	woken  chan struct{}
+	permit Permit
+}
+
+// NewConcurrency returns a limiter that lets work of total weight limit run at once.
+func NewConcurrency(limit int, cfg ConcurrencyConfig) (*Concurrency, error) {
+	if limit < 1 {
+		return nil, fmt.Errorf("limiter: the concurrency limit must be positive, not %d", limit)
+	}
+	if cfg.MaxWait < 0 {
+		return nil, fmt.Errorf("limiter: MaxWait must not be negative, but is %v", cfg.MaxWait)
+	}
+	return &Concurrency{
+		limit:    limit,
+		maxQueue: cmp.Or(cfg.MaxQueue, min(limit, math.MaxInt/queuePerPermit)*queuePerPermit),
+		maxWait:  cmp.Or(cfg.MaxWait, defaultMaxWait),
+		epoch:    time.Now(),
+		meanHold: -1,
+	}, nil
+}
+
+// Acquire returns a permit, which the caller must release, after queueing if it
+// must. Its error is an [*OverloadedError], the error of ctx, [ErrClosed],
+// [ErrInvalidCost] or [ErrNeverFits]. A caller whose ctx has ended gets no permit.
+func (c *Concurrency) Acquire(ctx context.Context, weight int) (Permit, error) {
+	if err := cmp.Or(checkCost(weight, c.limit), ctx.Err()); err != nil {
+		return Permit{}, err
+	}
+	now := time.Since(c.epoch)
+	c.mu.Lock()
+	switch {
+	case c.closed:
+		c.mu.Unlock()
+		return Permit{}, ErrClosed
+	case c.queue.Len() == 0 && weight <= c.limit-c.held:
+		defer c.mu.Unlock()
+		return c.grant(weight, now), nil
+	case c.queue.Len() >= c.maxQueue:
+		defer c.mu.Unlock()
+		return Permit{}, c.shed(weight, now)
+	}
+	w := &waiter{weight: weight, woken: make(chan struct{})}
+	place := c.queue.PushBack(w)
+	c.mu.Unlock()
+	return c.wait(ctx, w, place)
+}
+
+func (c *Concurrency) wait(ctx context.Context, w *waiter, place *list.Element) (Permit, error) {
+	select {
+	case <-w.woken:
+	case <-ctx.Done():
+	case <-time.After(c.maxWait):
+	}
+
+	// Several of those can happen at once, so the outcome is settled under the lock.
+	now, ended := time.Since(c.epoch), ctx.Err()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	granted := w.permit.Held()
+	if granted && ended == nil {
+		return w.permit, nil
+	}
+	if granted {
+		c.held -= w.weight
+	}
+	c.queue.Remove(place) // does nothing if it has left already
+	c.wake(now)           // those behind it may fit
+	switch {
+	case ended != nil:
+		return Permit{}, ended
+	case c.closed:
+		return Permit{}, ErrClosed
+	}
+	return Permit{}, c.shed(w.weight, now)
+}
+
+// Close fails the queued and all later calls of Acquire. Permits stay valid.
+func (c *Concurrency) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.closed = true
+	for c.queue.Len() > 0 {
+		close(c.queue.Remove(c.queue.Front()).(*waiter).woken)
+	}
+}
+
+// Load returns the weight that is running and the number of callers that wait.
+func (c *Concurrency) Load() (inFlight, queued int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.held, c.queue.Len()
+}
+
+func (c *Concurrency) grant(weight int, now time.Duration) Permit {
+	if c.held == 0 && now-c.admitted > c.meanHold+noShow {
+		c.promised = 0 // capacity has gone unused, so nobody is coming for the turns
+	}
+	c.held += weight
+	c.admitted = now
+	return Permit{c, weight, now}
+}
+
+// wake grants permits from the front of the queue while they fit.
+func (c *Concurrency) wake(now time.Duration) {
+	for front := c.queue.Front(); front != nil; front = c.queue.Front() {
+		w := front.Value.(*waiter)
+		if w.weight > c.limit-c.held {
+			return
+		}
+		c.queue.Remove(front)
+		w.permit = c.grant(w.weight, now)
+		close(w.woken)
+	}
+}
+
+// shed gives a caller the next turn after the queue and after those shed before it.
+func (c *Concurrency) shed(weight int, now time.Duration) error {
+	hold := c.meanHold
+	if hold < 0 {
+		hold = assumedHold
+	}
+	// Work that hangs never reports its time, but it stops admissions.
+	hold = max(hold, now-c.admitted, time.Millisecond)
+	drain := func(weight int) time.Duration {
+		return time.Duration(min(float64(hold)*float64(weight)/float64(c.limit)+1, float64(maxShedHint)))
+	}
+	turn := max(c.promised, now+drain(c.queue.Len())) + drain(weight)
+	if turn-now >= maxShedHint {
+		return &OverloadedError{scatter(maxShedHint)}
+	}
+	c.promised = turn
+	return &OverloadedError{turn - now}
+}
+
+// Permit is the right to run. Do not copy one that is still held.
+type Permit struct {
+	from   *Concurrency
+	weight int
+	start  time.Duration
+}
+
+// Outcome says what was done under a permit.
+type Outcome int
+
+const (
+	// Ran means that the work ran, whether or not it succeeded.
+	Ran Outcome = iota
+	// Skipped means that it did not, so the time held says nothing about load.
+	Skipped
+)
+
+// Held reports whether the permit has been granted and not yet released.
+func (p *Permit) Held() bool { return p.from != nil }
+
+// Release gives the permit back. It does nothing if the permit is not held.
+func (p *Permit) Release(outcome Outcome) {
+	c := p.from
+	if c == nil {
+		return
+	}
+	p.from = nil
+	now := time.Since(c.epoch)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if outcome == Ran {
+		c.observe(now - p.start)
+	}
+	c.held -= p.weight
+	c.wake(now)
+}
+
+// observe learns from the time that one piece of work took.
+func (c *Concurrency) observe(hold time.Duration) {
+	if c.meanHold < 0 {
+		c.meanHold = hold
+	}
+	c.meanHold += (hold - c.meanHold) / holdSamples
+}

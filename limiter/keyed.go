@@ -1,0 +1,114 @@
+package limiter
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"hash/maphash"
+	"math/bits"
+	"sync/atomic"
+	"time"
+)
+
+// DefaultMaxKeys is the default cap on the keys of one limit.
+const DefaultMaxKeys = 1 << 20
+
+// KeyedConfig configures [NewKeyed].
+type KeyedConfig struct {
+	// MaxKeys caps the keys that have a bucket of their own. Memory is
+	// allocated as they arrive, 55 to 85 bytes each. Default: [DefaultMaxKeys].
+	MaxKeys int
+}
+
+// Keyed gives each key its own token bucket. Create one with [NewKeyed].
+//
+// A bucket that is full again is forgotten as new keys arrive. One that is not
+// full is never evicted, so a flood of keys refills nobody. Past the cap, new keys
+// share hashed overflow buckets: they may get less than their limit, never more.
+//
+// Keys are not kept, so their length costs no memory. They are told apart by a
+// 127-bit hash with a random seed.
+type Keyed struct {
+	meter   meter
+	epoch   time.Time
+	seeds   [2]maphash.Seed
+	shards  []shard // a power of two of them
+	maxKeys int64
+	_       cacheLine
+	keys    atomic.Int64
+}
+
+// NewKeyed returns a limiter in which every key starts with a full bucket.
+func NewKeyed(limit Limit, cfg KeyedConfig) (*Keyed, error) {
+	m, err := newMeter(limit)
+	if err != nil {
+		return nil, fmt.Errorf("limiter: %w", err)
+	}
+	if cfg.MaxKeys < 0 {
+		return nil, fmt.Errorf("limiter: MaxKeys must not be negative, but is %d", cfg.MaxKeys)
+	}
+	maxKeys := cmp.Or(cfg.MaxKeys, DefaultMaxKeys)
+	shards := min(max(maxKeys/keysPerShard, 1), maxShards)
+	return &Keyed{
+		meter:   m,
+		epoch:   time.Now(),
+		seeds:   [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
+		shards:  make([]shard, 1<<(bits.Len(uint(shards))-1)),
+		maxKeys: int64(maxKeys),
+	}, nil
+}
+
+// Allow takes one token from the key's bucket if there is one.
+func (k *Keyed) Allow(key string) bool {
+	_, _, _, ok := k.take(k.identify(key), k.meter.token)
+	return ok
+}
+
+// Take is [Bucket.Take] on the key's bucket.
+func (k *Keyed) Take(ctx context.Context, key string, n int) (Decision, error) {
+	return k.decide(ctx, k.identify(key), n)
+}
+
+// Len returns how many keys have a bucket of their own.
+func (k *Keyed) Len() int { return int(k.keys.Load()) }
+
+func (k *Keyed) identify(key string) id {
+	return id{maphash.String(k.seeds[0], key) | 1, maphash.String(k.seeds[1], key)}
+}
+
+func (k *Keyed) decide(ctx context.Context, key id, n int) (Decision, error) {
+	cost, err := k.meter.cost(n)
+	if err != nil {
+		return Decision{}, err
+	}
+	s, now, full, ok := k.take(key, cost)
+	if ok {
+		return Decision{OK: true}, nil
+	}
+	return Decision{RetryAfter: s.hint(ctx, &k.meter, now, full, cost)}, nil
+}
+
+func (k *Keyed) take(key id, cost uint64) (s *state, now, full uint64, ok bool) {
+	sh := k.shard(key)
+	for s = sh.find(key); ; s = nil {
+		if s == nil {
+			s = k.place(sh, key)
+		}
+		if now, full, ok = s.takeNow(&k.meter, k.epoch, cost); full != moved {
+			return s, now, full, ok
+		}
+	}
+}
+
+func (k *Keyed) refund(key id, n int) {
+	sh := k.shard(key)
+	sh.mu.Lock() // keeps the bucket from moving
+	defer sh.mu.Unlock()
+	if s := cmp.Or(sh.find(key), sh.shared(key)); s != nil {
+		s.refund(uint64(n) * k.meter.token)
+	}
+}
+
+func (k *Keyed) shard(key id) *shard {
+	return &k.shards[key.lo&uint64(len(k.shards)-1)]
+}

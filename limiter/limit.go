@@ -1,0 +1,118 @@
+package limiter
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"math/bits"
+	"time"
+)
+
+var (
+	// ErrInvalidCost reports a cost or weight that is not positive.
+	ErrInvalidCost = errors.New("limiter: cost must be positive")
+	// ErrNeverFits reports a cost above the burst, or a weight above the
+	// concurrency limit. Waiting does not help.
+	ErrNeverFits = errors.New("limiter: cost is more than the limit can ever admit")
+)
+
+// Limit describes a token bucket. The bucket starts full and refills
+// continuously, so in any span t it admits at most Burst + Rate*t.
+type Limit struct {
+	// Rate is the tokens added each second, from one a day (1.0/86400) to 1e9.
+	Rate float64
+	// Burst is the most tokens that the bucket holds, at least 1.
+	Burst int
+}
+
+// Validate returns an error that names the bad field, if there is one.
+func (l Limit) Validate() error {
+	_, err := newMeter(l)
+	return err
+}
+
+const (
+	minRate = 1.0 / (24 * 60 * 60)
+	maxRate = 1e9
+
+	maxTicksPerNano = 8
+	scaleBits       = 60
+	// The clock and two capacities must add up within a uint64. At the finest
+	// tick the clock lasts 36 years.
+	maxClock    = 1 << 63
+	maxCapacity = 1 << 61
+)
+
+// A meter is a Limit in integers. It measures both time and tokens in ticks,
+// sized so that a token is a whole number of them and no rounding accumulates.
+type meter struct {
+	burst    int
+	token    uint64 // ticks to earn one token
+	capacity uint64 // ticks to fill from empty
+	scale    uint64 // ticks in a nanosecond, with scaleBits of fraction
+	unused   uint64 // ticks that a bucket stays full before it counts as unused
+}
+
+func newMeter(l Limit) (meter, error) {
+	if inRange := l.Rate >= minRate && l.Rate <= maxRate; !inRange { // NaN is in no range
+		return meter{}, fmt.Errorf("Limit.Rate must be from one a day (1.0/86400) to 1e9 a second, not %v", l.Rate)
+	}
+	token, scale := tickSize(float64(time.Second) / l.Rate)
+	if most := maxCapacity / token; l.Burst < 1 || uint64(l.Burst) > most {
+		return meter{}, fmt.Errorf("Limit.Burst must be from 1 to %d at this rate, not %d", most, l.Burst)
+	}
+	m := meter{burst: l.Burst, token: token, capacity: token * uint64(l.Burst), scale: scale}
+	m.unused = minus(token+m.ticks(noShow), m.capacity)
+	return m, nil
+}
+
+// tickSize picks a tick for a token that takes interval nanoseconds to earn.
+func tickSize(interval float64) (token, scale uint64) {
+	const floatError = 1e-15
+	for perNano := uint64(1); perNano <= maxTicksPerNano; perNano++ {
+		ticks := interval * float64(perNano)
+		if whole := math.Round(ticks); math.Abs(ticks-whole) <= ticks*floatError {
+			return uint64(whole), perNano << scaleBits
+		}
+	}
+	// No tick divides both. Readings of the clock are then off by less than a
+	// tick, which is finer than the clock itself.
+	whole := math.Floor(interval * maxTicksPerNano)
+	return uint64(whole), uint64(math.Ldexp(whole/interval*(1+floatError/2), scaleBits))
+}
+
+// cost converts n tokens to ticks.
+func (m *meter) cost(n int) (uint64, error) {
+	if err := checkCost(n, m.burst); err != nil {
+		return 0, err
+	}
+	return uint64(n) * m.token, nil
+}
+
+func checkCost(n, most int) error {
+	switch {
+	case n < 1:
+		return ErrInvalidCost
+	case n > most:
+		return ErrNeverFits
+	}
+	return nil
+}
+
+// ticks converts d, rounding down.
+func (m *meter) ticks(d time.Duration) uint64 {
+	hi, lo := bits.Mul64(uint64(max(d, 0)), m.scale)
+	if hi >= maxClock>>(64-scaleBits) {
+		return maxClock
+	}
+	return hi<<(64-scaleBits) | lo>>scaleBits
+}
+
+// duration converts ticks, rounding up.
+func (m *meter) duration(ticks uint64) time.Duration {
+	nanos, rest := bits.Div64(ticks>>(64-scaleBits), ticks<<scaleBits, m.scale)
+	return time.Duration(min(nanos+min(rest, 1), math.MaxInt64))
+}
+
+// minus returns a-b, or 0 if b is larger.
+func minus(a, b uint64) uint64 { return a - min(a, b) }

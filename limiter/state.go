@@ -1,0 +1,126 @@
+package limiter
+
+import (
+	"context"
+	"math"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+)
+
+// MaxHint is how far ahead refills are handed out as hints. A hint is longer
+// only if the tokens themselves take longer to arrive.
+const MaxHint = 30 * time.Second
+
+const (
+	// noShow is how long a token lies unclaimed before we stop expecting the
+	// caller who was told of it.
+	noShow = 50 * time.Millisecond
+	// lateness is how much callers' arrivals wander: hints travel in whole
+	// milliseconds, and timers fire late.
+	lateness = 2 * time.Millisecond
+)
+
+// Decision is the answer to a take.
+type Decision struct {
+	// OK reports that the tokens were taken.
+	OK bool
+	// RetryAfter tells a refused caller when to come back.
+	RetryAfter time.Duration
+}
+
+// state is one bucket, as instants in its meter's ticks. The zero state is full.
+type state struct {
+	// full is when the bucket is full again. A take moves it later by its cost.
+	full atomic.Uint64
+	// promised is what full would be if every caller with a hint had been served.
+	promised atomic.Uint64
+	// standby continues promised for callers whose deadline ends before their
+	// turn. Most never return, so they must not delay anyone. But the deadline
+	// may be that of one attempt, and those who do return must not do so together.
+	standby atomic.Uint64
+}
+
+// moved in state.full says that the bucket now lives in another table.
+const moved = math.MaxUint64
+
+// take refills, checks and takes in one compare-and-swap. It returns the value
+// of s.full that it judged by.
+func (s *state) take(m *meter, now, cost uint64) (full uint64, ok bool) {
+	for {
+		full = s.full.Load()
+		if full > now+m.capacity-cost {
+			return full, false
+		}
+		if s.full.CompareAndSwap(full, max(full, now)+cost) {
+			if s.promised.Load() != 0 && now >= full+m.unused {
+				s.promised.Store(0)
+				s.standby.Store(0)
+			}
+			return full, true
+		}
+	}
+}
+
+// takeNow is take on the clock that started at epoch. It also returns the time.
+func (s *state) takeNow(m *meter, epoch time.Time, cost uint64) (now, full uint64, ok bool) {
+	// A refusal stands only if the clock was read after the state was written.
+	// Otherwise a goroutine that paused in between would miss the refill since.
+	for before := s.full.Load(); ; before = full {
+		now = m.ticks(time.Since(epoch))
+		if full, ok = s.take(m, now, cost); ok || full == before {
+			return now, full, ok
+		}
+	}
+}
+
+// refund undoes a take.
+func (s *state) refund(cost uint64) {
+	for {
+		if full := s.full.Load(); s.full.CompareAndSwap(full, minus(full, cost)) {
+			return
+		}
+	}
+}
+
+// hint gives a refused take the next refill that nobody has been told of.
+func (s *state) hint(ctx context.Context, m *meter, now, full, cost uint64) time.Duration {
+	fits := now + m.capacity - cost // the take fits once s.full is no later than this
+	last := fits + m.ticks(MaxHint)
+	inTime := last
+	if deadline, ok := ctx.Deadline(); ok {
+		inTime = min(last, fits+m.ticks(time.Until(deadline)))
+	}
+	// Where the bucket has no room to save a late caller's refill, the next
+	// caller would be refused for it. Leave a gap between them.
+	step := cost + min(cost/4, minus(m.ticks(lateness), m.capacity-cost))
+
+	turn, ok := advance(&s.promised, full, step, inTime)
+	if !ok {
+		s.promised.CompareAndSwap(0, full) // take looks only here for a line to clear
+		turn, ok = advance(&s.standby, turn, step, last)
+	}
+	if !ok {
+		return max(m.duration(full-fits), scatter(MaxHint))
+	}
+	return m.duration(turn - fits)
+}
+
+// advance returns the end of line, or first if that is later. Unless that turn
+// is past last, it is handed out and the line grows by step.
+func advance(line *atomic.Uint64, first, step, last uint64) (turn uint64, ok bool) {
+	for {
+		end := line.Load()
+		if turn = max(end, first); turn > last {
+			return turn, false
+		}
+		if line.CompareAndSwap(end, turn+step) {
+			return turn, true
+		}
+	}
+}
+
+// scatter spreads the callers that a full line has no turn for over its far half.
+func scatter(longest time.Duration) time.Duration {
+	return longest - rand.N(longest/2)
+}
