@@ -1,0 +1,45 @@
+package dedupe
+
+import (
+	"bytes"
+	"encoding/json"
+)
+
+// Codec turns a result into the bytes that are stored, and back. Records outlive a
+// deploy, so Decode must read what earlier versions of the program wrote.
+type Codec[T any] interface {
+	// Append adds the encoding of value to dst, as the append function does.
+	Append(dst []byte, value T) ([]byte, error)
+	// Decode neither changes data nor keeps a reference to it.
+	Decode(data []byte) (T, error)
+}
+
+// JSON is a Codec that replays what encoding/json keeps of a value: its exported fields.
+type JSON[T any] struct{}
+
+// Append implements Codec.
+func (JSON[T]) Append(dst []byte, value T) ([]byte, error) {
+	encoded, err := json.Marshal(value)
+	return append(dst, encoded...), err
+}
+
+// Decode implements Codec.
+func (JSON[T]) Decode(data []byte) (T, error) {
+	var value T
+	err := json.Unmarshal(data, &value)
+	return value, err
+}
+
+// Raw is a Codec that stores a string or a byte slice as it is. An empty slice replays as nil.
+type Raw[T ~string | ~[]byte] struct{}
+
+// Append implements Codec.
+func (Raw[T]) Append(dst []byte, value T) ([]byte, error) { return append(dst, value...), nil }
+
+// Decode implements Codec.
+func (Raw[T]) Decode(data []byte) (T, error) {
+	if len(data) == 0 {
+		data = nil
+	}
+	return T(bytes.Clone(data)), nil
+}

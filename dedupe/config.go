@@ -1,0 +1,74 @@
+package dedupe
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/grpcguard/grpcguard/internal/setting"
+)
+
+const (
+	// minLease leaves time for a renewal to reach a store and come back.
+	minLease = 50 * time.Millisecond
+	// maxSpan keeps a lease and a TTL, added to the present time, within every store's arithmetic.
+	maxSpan = 50 * 365 * 24 * time.Hour
+	// maxCallerDeadline is how far a caller's deadline can extend WorkTimeout.
+	maxCallerDeadline = 10 * time.Minute
+)
+
+// Config tunes a Deduper. The zero value is safe.
+type Config struct {
+	// TTL is how long a record lasts after it completes, or after its lease ends.
+	// It must outlast every retry of a key. The default is 24 hours.
+	TTL time.Duration
+	// Lease is how long a dead owner holds its keys. The default is 15 seconds, and the least is 50 ms.
+	Lease time.Duration
+	// WorkTimeout is the time limit of the work's context. A later deadline of the
+	// caller extends it, up to 10 minutes. The default is 60 seconds.
+	WorkTimeout time.Duration
+	// MaxWait is how long a duplicate waits before ErrInProgress. The default is 10 seconds.
+	MaxWait time.Duration
+	// MaxWaiters is how many duplicates may wait on one key in this process. The default
+	// is 1,024. Sixteen times as many may wait on all keys together.
+	MaxWaiters int
+	// MaxReplyBytes is the size of the largest encoded result that is kept. The default is 4 MiB.
+	MaxReplyBytes int
+	// StoreTimeout is how long one store step may take. The default is 3 seconds.
+	StoreTimeout time.Duration
+	// CloseTimeout is how long Close waits for running work and unwritten outcomes. The default is 10 seconds.
+	CloseTimeout time.Duration
+	// Logger gets warnings, each at most once a second. The default is slog.Default.
+	Logger *slog.Logger
+}
+
+func (c *Config) complete() error {
+	err := errors.Join(
+		setting.Default("TTL", &c.TTL, 24*time.Hour),
+		setting.Default("Lease", &c.Lease, 15*time.Second),
+		setting.Default("WorkTimeout", &c.WorkTimeout, time.Minute),
+		setting.Default("MaxWait", &c.MaxWait, 10*time.Second),
+		setting.Default("MaxWaiters", &c.MaxWaiters, 1024),
+		setting.Default("MaxReplyBytes", &c.MaxReplyBytes, 4<<20),
+		setting.Default("StoreTimeout", &c.StoreTimeout, 3*time.Second),
+		setting.Default("CloseTimeout", &c.CloseTimeout, 10*time.Second),
+	)
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		within("TTL", c.TTL, time.Millisecond),
+		within("Lease", c.Lease, minLease),
+		within("WorkTimeout", c.WorkTimeout, 1),
+		within("MaxWait", c.MaxWait, 1),
+		within("StoreTimeout", c.StoreTimeout, 1),
+	)
+}
+
+func within(field string, value, least time.Duration) error {
+	if value < least || value > maxSpan {
+		return fmt.Errorf("Config.%s must be from %v to 50 years, not %v", field, least, value)
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package dedupe
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// flightKey includes the fingerprint, so that only equal requests share a flight.
+// Whether a key is reused is then always the store's answer.
+type flightKey struct {
+	id          ID
+	fingerprint Fingerprint
+}
+
+// flight is all the calls for one request that overlap in this process. Its leader
+// talks to the store and runs the work, and the others follow. It is also the work's context.
+type flight struct {
+	flightKey
+	d     *Deduper
+	owner Token
+
+	followers atomic.Int32
+	landed    chan struct{} // Made by the first follower, under the shard's lock.
+	outcome   []byte        // Set before landed is closed.
+
+	// The lease, which the leader shares with keepLeases.
+	running    atomic.Bool
+	fenced     bool         // Another caller may take the key over. Set before running.
+	leaseStart atomic.Int64 // When the last claim or renewal that succeeded was sent.
+	renewing   atomic.Bool
+	disowned   atomic.Bool
+
+	// The work's context.
+	parent context.Context
+	began  time.Duration
+	timed  atomic.Pointer[timedContext]
+}
+
+func (f *flight) lease() Lease {
+	return Lease{ID: f.id, Owner: f.owner, Duration: f.d.cfg.Lease, TTL: f.d.cfg.TTL}
+}
+
+// flightTable holds the flights that have not landed: at most one for each call of Do in progress.
+type flightTable [64]flightShard
+
+type flightShard struct {
+	mu      sync.Mutex
+	flights map[flightKey]*flight
+	_       [48]byte // Fills a cache line.
+}
+
+func (t *flightTable) lock(id ID) *flightShard {
+	shard := &t[int(id[0])%len(t)]
+	shard.mu.Lock()
+	return shard
+}
+
+// join returns the flight for key, and whether the caller made it and so leads it.
+func (t *flightTable) join(ctx context.Context, d *Deduper, key flightKey) (f *flight, leads bool) {
+	shard := t.lock(key.id)
+	defer shard.mu.Unlock()
+	if f := shard.flights[key]; f != nil {
+		if f.landed == nil {
+			f.landed = make(chan struct{})
+		}
+		return f, false
+	}
+	if shard.flights == nil {
+		shard.flights = map[flightKey]*flight{}
+	}
+	f = &flight{flightKey: key, d: d, owner: newToken(), parent: ctx}
+	shard.flights[key] = f
+	return f, true
+}
+
+// land removes a flight, so that no call joins it any more, and wakes its followers.
+// It does nothing the second time.
+func (t *flightTable) land(f *flight, outcome []byte) {
+	shard := t.lock(f.id)
+	defer shard.mu.Unlock()
+	if shard.flights[f.flightKey] != f {
+		return
+	}
+	delete(shard.flights, f.flightKey)
+	if f.landed != nil {
+		f.outcome = outcome
+		close(f.landed)
+	}
+}
+
+func (t *flightTable) all() []*flight {
+	var all []*flight
+	for i := range t {
+		t[i].mu.Lock()
+		for _, f := range t[i].flights {
+			all = append(all, f)
+		}
+		t[i].mu.Unlock()
+	}
+	return all
+}

@@ -1,0 +1,103 @@
+package sqlitestore
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"time"
+
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/batchstore"
+	"github.com/grpcguard/grpcguard/internal/sqlitefile"
+)
+
+// commit applies a batch in one transaction, and so with one fsync.
+func (s *Store) commit(ctx context.Context, steps []*batchstore.Step) error {
+	err := sqlitefile.InTx(ctx, s.db, func(tx *sql.Tx) error {
+		// The clock is read under the write lock, so a wait for the lock shortens no lease.
+		t := transaction{tx: tx, stmts: &s.stmts, bound: map[*sql.Stmt]*sql.Stmt{}, now: time.Now().UnixMicro()}
+		for _, step := range steps {
+			var err error
+			if step.Out, err = t.apply(&step.In); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if sqlitefile.Code(err) == sqlite3.SQLITE_FULL {
+		return fmt.Errorf("%w: %w", dedupe.ErrStoreFull, err)
+	}
+	return err
+}
+
+// separable reports whether one step may have failed a batch, rather than the file or its lock.
+func separable(err error) bool {
+	switch sqlitefile.Code(err) {
+	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_CORRUPT:
+		return true
+	}
+	return false
+}
+
+// transaction runs its statements without a context of their own. They never wait, the
+// transaction's context still ends it, and the driver would start a goroutine for each.
+type transaction struct {
+	tx    *sql.Tx
+	stmts *statements
+	bound map[*sql.Stmt]*sql.Stmt
+	now   int64
+}
+
+func (t *transaction) apply(r *batchstore.Request) (batchstore.Answer, error) {
+	id, owner, lease, ttl := r.ID[:], r.Owner[:], r.Duration.Microseconds(), r.TTL.Microseconds()
+	var changed int64
+	var err error
+	switch r.Kind {
+	case batchstore.Claim:
+		changed, err = changes(t.stmt(t.stmts.claim).Exec(id, owner, t.now, lease, ttl, int64(dedupe.Format), r.Fingerprint[:], r.Key.Bytes(), r.TakeOver))
+	case batchstore.Renew:
+		changed, err = changes(t.stmt(t.stmts.renew).Exec(id, owner, t.now, lease, ttl))
+	case batchstore.Complete:
+		changed, err = changes(t.stmt(t.stmts.complete).Exec(id, owner, t.now, ttl, r.Outcome))
+	case batchstore.Release:
+		changed, err = changes(t.stmt(t.stmts.release).Exec(id, owner, t.now))
+	case batchstore.Forget:
+		changed, err = changes(t.stmt(t.stmts.forget).Exec(id))
+	case batchstore.Get:
+	}
+	if err != nil || changed > 0 {
+		return batchstore.Answer{Changed: changed > 0}, err
+	}
+	record, err := t.get(id)
+	return batchstore.Answer{Record: record}, err
+}
+
+func (t *transaction) get(id []byte) (dedupe.Record, error) {
+	var (
+		format                      int
+		owner, fingerprint, outcome []byte
+		leaseIsLive                 bool
+	)
+	err := t.stmt(t.stmts.get).QueryRow(id, t.now).Scan(&format, &owner, &fingerprint, &outcome, &leaseIsLive)
+	if errors.Is(err, sql.ErrNoRows) {
+		return dedupe.Record{}, nil
+	}
+	return batchstore.Record(format, owner, fingerprint, outcome, leaseIsLive), err
+}
+
+func (t *transaction) stmt(prepared *sql.Stmt) *sql.Stmt {
+	if t.bound[prepared] == nil {
+		t.bound[prepared] = t.tx.Stmt(prepared)
+	}
+	return t.bound[prepared]
+}
+
+func changes(result sql.Result, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}

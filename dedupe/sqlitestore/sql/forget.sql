@@ -1,0 +1,2 @@
+-- ?1 id
+DELETE FROM grpcguard_records WHERE id = ?1

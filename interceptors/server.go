@@ -1,0 +1,119 @@
+package interceptors
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"slices"
+
+	"google.golang.org/grpc"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/interceptors/caller"
+	"github.com/grpcguard/grpcguard/interceptors/concurrency"
+	"github.com/grpcguard/grpcguard/interceptors/idempotency"
+	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
+	"github.com/grpcguard/grpcguard/limiter"
+)
+
+// ServerConfig configures NewServer. The zero value deduplicates keyed calls and limits nothing.
+type ServerConfig struct {
+	// Unary and Stream are your own interceptors, such as logging and authentication.
+	// They run in this order, before the guards.
+	Unary  []grpc.UnaryServerInterceptor
+	Stream []grpc.StreamServerInterceptor
+	// Methods declares methods whose protos do not. Give clients the same.
+	Methods method.Specs
+
+	// PerCaller gives each caller one bucket for all its calls. The default is no such rule.
+	PerCaller limiter.Limit
+	// Overall is one bucket for all calls. The default is no such rule.
+	Overall limiter.Limit
+	// Rules are further rate limits, such as one on a method for each caller.
+	Rules []limiter.Rule
+	// MaxKeys caps the buckets of each rule. The default is limiter.DefaultMaxKeys.
+	MaxKeys int
+	// Concurrency caps the handlers that run at once. The default is no cap.
+	Concurrency concurrency.Config
+	// LimitInfrastructure applies both kinds of limit to the health and reflection services too.
+	LimitInfrastructure bool
+
+	// Dedupe holds the TTL, the lease and the other limits of idempotency.
+	Dedupe dedupe.Config
+	// Recover holds, for each method that has one, the function that resolves an unknown outcome.
+	Recover idempotency.Recoveries
+	// KeyHeader is the request header that carries the idempotency key. The default is "idempotency-key".
+	KeyHeader string
+
+	// Logger gets panics and warnings. The default is slog.Default.
+	Logger *slog.Logger
+}
+
+// Server holds the guards of one gRPC server.
+type Server struct {
+	options     []grpc.ServerOption
+	concurrency *concurrency.Interceptor
+	idempotency *idempotency.Interceptor
+}
+
+// NewServer returns guards that keep idempotency records in store, and that use callerOf
+// to tell callers apart, for their limits and for the scope of their keys.
+func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *Server, err error) {
+	if i := slices.IndexFunc(cfg.Unary, func(f grpc.UnaryServerInterceptor) bool { return f == nil }); i >= 0 {
+		return nil, fmt.Errorf("interceptors: ServerConfig.Unary[%d] is nil", i)
+	}
+	if i := slices.IndexFunc(cfg.Stream, func(f grpc.StreamServerInterceptor) bool { return f == nil }); i >= 0 {
+		return nil, fmt.Errorf("interceptors: ServerConfig.Stream[%d] is nil", i)
+	}
+	cfg.Dedupe.Logger = cmp.Or(cfg.Dedupe.Logger, cfg.Logger)
+	cfg.Concurrency.LimitInfrastructure = cfg.Concurrency.LimitInfrastructure || cfg.LimitInfrastructure
+
+	s := &Server{}
+	if s.idempotency, err = idempotency.New(store, callerOf, idempotency.Config{
+		Dedupe: cfg.Dedupe, Methods: cfg.Methods, Recover: cfg.Recover, KeyHeader: cfg.KeyHeader,
+	}); err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = s.idempotency.Close() // It has run nothing, so it has nothing to report.
+		}
+	}()
+	rate, err := ratelimit.New(callerOf, ratelimit.Config{
+		PerCaller: cfg.PerCaller, Overall: cfg.Overall, Rules: cfg.Rules, MaxKeys: cfg.MaxKeys,
+		Methods: cfg.Methods, LimitInfrastructure: cfg.LimitInfrastructure,
+	})
+	if err != nil {
+		return nil, err
+	}
+	if s.concurrency, err = concurrency.New(cfg.Concurrency); err != nil {
+		return nil, err
+	}
+
+	recoverUnary, recoverStream := recoverers(cfg.Logger)
+	s.options = []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(slices.Concat([]grpc.UnaryServerInterceptor{recoverUnary}, cfg.Unary, []grpc.UnaryServerInterceptor{
+			rate.UnaryServerInterceptor(), s.concurrency.UnaryServerInterceptor(), s.idempotency.UnaryServerInterceptor(),
+		})...),
+		grpc.ChainStreamInterceptor(slices.Concat([]grpc.StreamServerInterceptor{recoverStream}, cfg.Stream, []grpc.StreamServerInterceptor{
+			rate.StreamServerInterceptor(),
+		})...),
+	}
+	return s, nil
+}
+
+// Options returns the options for grpc.NewServer. An interceptor that is chained after
+// them does not run for a replay, so put authentication in ServerConfig instead.
+func (s *Server) Options() []grpc.ServerOption { return slices.Clone(s.options) }
+
+// Deduper gives an operator the calls that look up, list and forget records.
+// A key's Method is the RPC's full name, with its leading slash.
+func (s *Server) Deduper() *dedupe.Deduper { return s.idempotency.Deduper() }
+
+// Close sheds queued calls and waits, for a bounded time, until every outcome is stored.
+// Call it after the gRPC server has stopped, and before closing the store.
+func (s *Server) Close() error {
+	s.concurrency.Close()
+	return s.idempotency.Close()
+}

@@ -1,0 +1,184 @@
+// Package batch lets concurrent steps share a round trip or an fsync.
+//
+// There is no timer. A step that finds a lane free is sent at once, on its caller's
+// goroutine, and the steps that queue meanwhile go together as the next batch. So a lone
+// caller never waits, and batches grow with load.
+package batch
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	maxQueue = 1 << 16
+	// A batch ends at this many steps, or with the step that takes it past this many bytes.
+	maxSteps = 512
+	maxBytes = 8 << 20
+)
+
+var (
+	// ErrClosed is the answer to a step after Close.
+	ErrClosed = errors.New("it is closed")
+	// ErrBusy is the answer to a step that finds the queue full.
+	ErrBusy = errors.New("too many steps are waiting for it")
+)
+
+// Step is one caller's part of a batch. Flush reads In, and sets Out or Err.
+type Step[In, Out any] struct {
+	In  In
+	Out Out
+	Err error
+
+	ctx  context.Context
+	done chan struct{}
+}
+
+// Config describes how batches are sent.
+type Config[In, Out any] struct {
+	// Flush sends one batch. An error from it is the answer to every step.
+	Flush func(ctx context.Context, steps []*Step[In, Out]) error
+	// Lanes is how many batches may be in flight at once.
+	Lanes int
+	// Timeout limits each Flush.
+	Timeout time.Duration
+	// Size, if set, returns the bytes that a step carries.
+	Size func(*In) int
+	// Separable, if set, reports whether an error from Flush may be the fault of one step.
+	// The batch is then sent again in halves, so its steps must be safe to repeat.
+	Separable func(error) bool
+}
+
+// Batcher gathers steps into batches. It is safe for concurrent use.
+type Batcher[In, Out any] struct {
+	cfg Config[In, Out]
+
+	mu     sync.Mutex
+	queue  []*Step[In, Out]
+	busy   int // Lanes in use.
+	closed bool
+	lanes  sync.WaitGroup
+}
+
+// New returns a Batcher. It has goroutines only while steps are queued.
+func New[In, Out any](cfg Config[In, Out]) *Batcher[In, Out] {
+	return &Batcher[In, Out]{cfg: cfg}
+}
+
+// Do sends one step and returns its answer. If ctx ends first, a step that is
+// still queued is dropped, and one that was sent may yet take effect.
+func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (out Out, err error) {
+	step := &Step[In, Out]{In: in, ctx: ctx}
+	leads, err := b.admit(step)
+	if err != nil {
+		return out, err
+	}
+	if leads {
+		defer b.handOver()
+		b.flush(ctx, []*Step[In, Out]{step})
+		return step.Out, step.Err
+	}
+	select {
+	case <-step.done:
+		return step.Out, step.Err
+	case <-ctx.Done():
+		return out, ctx.Err()
+	}
+}
+
+// Close refuses new steps, and waits for those that it has accepted.
+func (b *Batcher[In, Out]) Close() {
+	b.mu.Lock()
+	b.closed = true
+	b.mu.Unlock()
+	b.lanes.Wait()
+}
+
+// admit gives a step a lane of its own, or else queues it.
+func (b *Batcher[In, Out]) admit(step *Step[In, Out]) (leads bool, err error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case b.closed:
+		return false, ErrClosed
+	case b.busy < b.cfg.Lanes:
+		b.busy++
+		b.lanes.Add(1)
+		return true, nil
+	case len(b.queue) >= maxQueue:
+		return false, ErrBusy
+	}
+	step.done = make(chan struct{})
+	b.queue = append(b.queue, step)
+	return false, nil
+}
+
+// handOver passes a caller's lane to a goroutine, if steps have queued behind it.
+func (b *Batcher[In, Out]) handOver() {
+	if steps := b.next(); steps != nil {
+		go b.drain(steps)
+	}
+}
+
+func (b *Batcher[In, Out]) drain(steps []*Step[In, Out]) {
+	for ; steps != nil; steps = b.next() {
+		b.flush(context.Background(), steps)
+		for _, step := range steps {
+			close(step.done)
+		}
+		runtime.Gosched() // The callers just woken often have another step to add.
+	}
+}
+
+// next takes a batch from the queue. If there is none, it frees the lane.
+func (b *Batcher[In, Out]) next() (steps []*Step[In, Out]) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	taken, bytes := 0, 0
+	for _, step := range b.queue {
+		if len(steps) == maxSteps || bytes > maxBytes {
+			break
+		}
+		taken++
+		if step.ctx.Err() != nil {
+			continue
+		}
+		if steps == nil {
+			steps = make([]*Step[In, Out], 0, min(len(b.queue), maxSteps))
+		}
+		steps = append(steps, step)
+		if b.cfg.Size != nil {
+			bytes += b.cfg.Size(&step.In)
+		}
+	}
+	b.queue = slices.Delete(b.queue, 0, taken)
+	if steps == nil {
+		b.busy--
+		b.lanes.Done()
+	}
+	return steps
+}
+
+func (b *Batcher[In, Out]) flush(ctx context.Context, steps []*Step[In, Out]) {
+	limited, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
+	err := b.cfg.Flush(limited, steps)
+	cancel()
+	if err == nil {
+		return
+	}
+	split := len(steps) > 1 && b.cfg.Separable != nil && b.cfg.Separable(err)
+	if split {
+		err = nil
+	}
+	for _, step := range steps {
+		step.Out, step.Err = *new(Out), err
+	}
+	if split {
+		b.flush(ctx, steps[:len(steps)/2])
+		b.flush(ctx, steps[len(steps)/2:])
+	}
+}

@@ -1,0 +1,33 @@
+package batchstore
+
+import (
+	"iter"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+)
+
+// Page reads the unknown records among a bounded number that follow cursor, and moves cursor on.
+// The first call gets the zero cursor.
+type Page[C any] func(cursor *C) (found []dedupe.Unresolved, more bool, err error)
+
+// List yields the records of every page. No connection is held while the caller's loop runs.
+func List[C any](page Page[C]) iter.Seq2[dedupe.Unresolved, error] {
+	return func(yield func(dedupe.Unresolved, error) bool) {
+		var cursor C
+		for {
+			found, more, err := page(&cursor)
+			if err != nil {
+				yield(dedupe.Unresolved{}, err)
+				return
+			}
+			for _, unresolved := range found {
+				if !yield(unresolved, nil) {
+					return
+				}
+			}
+			if !more {
+				return
+			}
+		}
+	}
+}
