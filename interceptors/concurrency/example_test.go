@@ -1,0 +1,28 @@
+package concurrency_test
+
+import (
+	"fmt"
+	"log"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/grpcguard/grpcguard/interceptors/concurrency"
+)
+
+func Example() {
+	limit, err := concurrency.New(concurrency.Config{MaxInFlight: 64})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer limit.Close()
+	server := grpc.NewServer(grpc.ChainUnaryInterceptor(limit.UnaryServerInterceptor()))
+	defer server.Stop()
+	// Output:
+}
+
+func ExampleNew_queueWithoutALimit() {
+	_, err := concurrency.New(concurrency.Config{MaxWait: time.Second})
+	fmt.Println(err)
+	// Output: concurrency: MaxQueue, MaxWait and Weights have no effect without MaxInFlight
+}

@@ -1,0 +1,118 @@
+package limiter
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func drainCall(ctx context.Context, rules *Rules, call Call) int {
+	return drain(func() bool { return must(rules.Take(ctx, call, 1)).OK })
+}
+
+func TestScopesSayWhoSharesABucket(t *testing.T) {
+	calls := []Call{{"a", false, "x"}, {"a", false, "y"}, {"b", false, "x"}, {"x", false, "a"}, {"a", true, "x"}, {"ax", false, ""}}
+	for scope, want := range map[Scope]string{PerCallerAndMethod: "++++++", PerCaller: "+-++++", PerMethod: "++-+-+", Overall: "+-----"} {
+		rules := must(NewRules([]Rule{{Name: "r", Scope: scope, Limit: Limit{minRate, 1}}}, RulesConfig{}))
+		for i, call := range calls {
+			if got := must(rules.Take(t.Context(), call, 1)).OK; got != (want[i] == '+') {
+				t.Errorf("scope %d, %+v: admitted is %v", scope, call, got)
+			}
+		}
+	}
+}
+
+func TestRefusedCallsPayNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rules := must(NewRules([]Rule{
+			{"overall", Overall, Limit{1, 1}, []string{"busy"}},
+			{"caller", PerCaller, Limit{1, 5}, nil},
+		}, RulesConfig{}))
+		drainCall(t.Context(), rules, Call{Caller: "other", Method: "busy"})
+		var wg sync.WaitGroup
+		for range 100 {
+			wg.Go(func() {
+				if v := must(rules.Take(t.Context(), Call{Caller: "a", Method: "busy"}, 1)); v.OK || v.RetryAfter <= 0 {
+					t.Errorf("got %+v, want a hint", v)
+				}
+			})
+		}
+		wg.Wait()
+		if left := drainCall(t.Context(), rules, Call{Caller: "a", Method: "quiet"}); left != 5 {
+			t.Errorf("the caller has %d tokens, want 5", left)
+		}
+	})
+}
+
+func TestFloodingCallerDoesNotCrowdOutAnother(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rules := must(NewRules([]Rule{{"overall", Overall, Limit{20, 2}, nil}, {"caller", PerCaller, Limit{10, 1}, nil}}, RulesConfig{}))
+		for range 20 {
+			var wg sync.WaitGroup
+			for range 100 {
+				wg.Go(func() {
+					if v := must(rules.Take(t.Context(), Call{Caller: "flood"}, 1)); v.Rule == "overall" {
+						t.Error("the flood reached the overall rule")
+					}
+				})
+			}
+			if v := must(rules.Take(t.Context(), Call{Caller: "polite"}, 1)); !v.OK {
+				t.Errorf("the polite caller got %+v", v)
+			}
+			wg.Wait()
+			time.Sleep(100 * time.Millisecond)
+		}
+	})
+}
+
+func TestCallThatCanNeverFitGetsNoHint(t *testing.T) {
+	rules := must(NewRules([]Rule{{"caller", PerCaller, Limit{minRate, 10}, nil}, {"small", Overall, Limit{minRate, 5}, nil}}, RulesConfig{}))
+	drainCall(t.Context(), rules, Call{})
+	if v, err := rules.Take(t.Context(), Call{}, 6); !errors.Is(err, ErrNeverFits) || v != (Verdict{Rule: "small"}) {
+		t.Errorf("got %+v, %v", v, err)
+	}
+	if _, err := rules.Take(t.Context(), Call{}, -3); !errors.Is(err, ErrInvalidCost) {
+		t.Errorf("got %v", err)
+	}
+}
+
+var errBroken = errors.New("broken")
+
+type brokenBuckets struct{ Buckets }
+
+func (brokenBuckets) Take(context.Context, Call, int) (Decision, error) { return Decision{}, errBroken }
+
+func TestErrorFromBucketsRefundsEarlierRules(t *testing.T) {
+	limit := Limit{minRate, 5}
+	rules := must(NewRules([]Rule{{"local", PerCaller, limit, nil}, {"remote", Overall, limit, []string{"m"}}}, RulesConfig{
+		Open: func(r Rule) (Buckets, error) {
+			if r.Name == "remote" {
+				return brokenBuckets{}, nil
+			}
+			return memory{must(NewKeyed(r.Limit, KeyedConfig{}))}, nil
+		},
+	}))
+	if v, err := rules.Take(t.Context(), Call{Method: "m"}, 3); !errors.Is(err, errBroken) || v != (Verdict{Rule: "remote"}) {
+		t.Errorf("got %+v, %v", v, err)
+	}
+	if left := drainCall(t.Context(), rules, Call{}); left != 5 {
+		t.Errorf("%d tokens are left, want 5", left)
+	}
+}
+
+func TestBadRuleNamesItsField(t *testing.T) {
+	good := Rule{Name: "r", Scope: Overall, Limit: Limit{1, 1}}
+	for want, rule := range map[string]Rule{
+		"Name is empty": {Scope: Overall, Limit: good.Limit},
+		"Scope":         {Name: "s", Limit: good.Limit},
+		`Name "r"`:      good,
+	} {
+		if _, err := NewRules([]Rule{good, rule}, RulesConfig{}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
