@@ -36,6 +36,15 @@ linters:
   exclusions:
     generated: strict
     paths: [^gen/]
+    rules:
+      # An error may begin with the name of a field.
+      - text: ST1005
+        source: '"\w*Config\.'
+        linters: [staticcheck]
+      # Examples show the short form of a deferred clean-up.
+      - path: example_test\.go$
+        source: ^\s*defer .*\.(Close|RemoveAll)\(
+        linters: [errcheck]
 formatters:
   enable: [gofmt, goimports]
   settings:

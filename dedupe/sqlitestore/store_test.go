@@ -1,0 +1,180 @@
+package sqlitestore_test
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/dedupe/dedupetest"
+	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func open(t *testing.T, path string) *sqlitestore.Store {
+	t.Helper()
+	store, err := sqlitestore.Open(t.Context(), path, sqlitestore.Config{})
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	return store
+}
+
+// inspect opens the file as another program would.
+func inspect(t *testing.T, path string) *sql.DB {
+	db, err := sql.Open("sqlite", path+"?_pragma=busy_timeout(10000)")
+	must(t, err)
+	t.Cleanup(func() { must(t, db.Close()) })
+	return db
+}
+
+func count(t *testing.T, db *sql.DB, table string) (rows int) {
+	must(t, db.QueryRow("SELECT count(*) FROM "+table).Scan(&rows))
+	return rows
+}
+
+func claimOf(name string, lease, ttl time.Duration) dedupe.Claim {
+	key := dedupe.Key{Name: name}
+	return dedupe.Claim{Key: key, Lease: dedupe.Lease{ID: key.ID(), Owner: dedupe.Token{1}, Duration: lease, TTL: ttl}}
+}
+
+func TestConformance(t *testing.T) {
+	dedupetest.Run(t, func(t *testing.T) dedupe.Store { return open(t, filepath.Join(t.TempDir(), "records.db")) })
+}
+
+func TestRecordsSurviveReopeningUnderAnyName(t *testing.T) {
+	path, claim := filepath.Join(t.TempDir(), "my records?mode=memory#100%.db"), claimOf("k", time.Hour, time.Hour)
+	store := open(t, path)
+	_, err := store.Claim(t.Context(), claim)
+	must(t, errors.Join(err, store.Complete(t.Context(), claim.Lease, []byte("paid")), store.Close()))
+	if _, err := store.Get(t.Context(), claim.ID); err == nil {
+		t.Error("a closed store answered")
+	}
+
+	if record, err := open(t, path).Get(t.Context(), claim.ID); err != nil || string(record.Outcome) != "paid" {
+		t.Errorf("got %+v, %v", record, err)
+	}
+	if info, err := os.Stat(path); err != nil || info.Size() == 0 || info.Mode().Perm() != 0o600 {
+		t.Errorf("want a file that only its owner can read, got %v, %v", info, err)
+	}
+}
+
+func TestStoresThatStartTogetherMakeTheSchemaOnce(t *testing.T) {
+	for range 5 {
+		path := filepath.Join(t.TempDir(), "records.db")
+		var opening sync.WaitGroup
+		for range 8 {
+			opening.Go(func() {
+				store, err := sqlitestore.Open(t.Context(), path, sqlitestore.Config{})
+				if err == nil {
+					err = store.Close()
+				}
+				if err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		opening.Wait()
+		if applied := count(t, inspect(t, path), "grpcguard_migrations"); applied != 1 {
+			t.Errorf("%d migrations were applied, want 1", applied)
+		}
+	}
+}
+
+func TestAFileThatCannotBeUsedIsLeftAlone(t *testing.T) {
+	dir, text := t.TempDir(), strings.Repeat("my notes\n", 100)
+	notes, newer := filepath.Join(dir, "notes.txt"), filepath.Join(dir, "newer.db")
+	must(t, os.WriteFile(notes, []byte(text), 0o600))
+	open(t, newer)
+	_, err := inspect(t, newer).Exec("INSERT INTO grpcguard_migrations VALUES (99)")
+	must(t, err)
+
+	for path, cause := range map[string]string{
+		"":                                  "empty",
+		filepath.Join(dir, "missing", "db"): "no such file",
+		notes:                               "not a database",
+		newer:                               "version 99",
+	} {
+		if _, err := sqlitestore.Open(t.Context(), path, sqlitestore.Config{}); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("Open(%q) returned %v, want %q", path, err, cause)
+		}
+	}
+	if after, _ := os.ReadFile(notes); string(after) != text {
+		t.Error("the file was changed")
+	}
+}
+
+func TestExpiryDeletesOnlyExpiredRows(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "records.db")
+	store, db := open(t, path), inspect(t, path)
+	var claims sync.WaitGroup
+	for i := range 1000 {
+		claims.Go(func() {
+			if _, err := store.Claim(t.Context(), claimOf(fmt.Sprint(i), 0, []time.Duration{time.Hour, 1}[min(i, 1)])); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	claims.Wait()
+	for tries := 0; count(t, db, "grpcguard_records") != 1; tries++ {
+		if time.Sleep(50 * time.Millisecond); tries == 600 {
+			t.Fatalf("%d rows are left, want 1", count(t, db, "grpcguard_records"))
+		}
+	}
+}
+
+func TestOneFailedStepSparesItsBatch(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "records.db")
+	store := open(t, path)
+	_, err := inspect(t, path).Exec(`CREATE TRIGGER poison BEFORE INSERT ON grpcguard_records
+		WHEN instr(new.key, CAST('poison' AS BLOB)) BEGIN SELECT raise(ROLLBACK, 'poisoned'); END`)
+	must(t, err)
+
+	var claims sync.WaitGroup
+	for i := range 200 {
+		claims.Go(func() {
+			poisoned := i%20 == 7
+			claim := claimOf(fmt.Sprint(map[bool]string{true: "poison"}[poisoned], i), time.Hour, time.Hour)
+			_, err := store.Claim(t.Context(), claim)
+			record, _ := store.Get(t.Context(), claim.ID)
+			if (err != nil) != poisoned || (record.State == dedupe.StateAbsent) != poisoned {
+				t.Errorf("%s: %v, and the record is %v", claim.Key.Name, err, record.State)
+			}
+		})
+	}
+	claims.Wait()
+}
+
+func TestAStepGivesUpOnALockedFileAndTheStoreGoesOn(t *testing.T) {
+	path, claim := filepath.Join(t.TempDir(), "records.db"), claimOf("k", time.Hour, time.Hour)
+	store := open(t, path)
+	tx, err := inspect(t, path).Begin()
+	must(t, err)
+	_, err = tx.Exec("DELETE FROM grpcguard_records")
+	must(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := store.Claim(ctx, claim); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v, want a timeout", err)
+	}
+	must(t, tx.Rollback())
+	_, err = store.Claim(t.Context(), claim)
+	must(t, err)
+}

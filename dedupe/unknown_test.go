@@ -1,0 +1,167 @@
+package dedupe_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+)
+
+func TestAnUnknownOutcomeIsNeverRunOnAGuess(t *testing.T) {
+	errDeclined, errLookup := errors.New("declined"), errors.New("the ledger is down")
+	declines, notDone := after(0, "", errDeclined), after(time.Second, "", dedupe.ErrNotDone)
+	panics := func(context.Context) (string, error) { panic("bug") }
+
+	for name, test := range map[string]struct {
+		recover   work
+		rerunSafe bool
+		work      work
+		value     string
+		err       error
+		runs      int64
+		state     dedupe.State
+	}{
+		"no way to go on":             {err: dedupe.ErrOutcomeUnknown, state: dedupe.StateUnknown},
+		"Recover finds it done":       {recover: after(time.Second, "found", nil), value: "found", state: dedupe.StateDone},
+		"Recover finds it refused":    {recover: after(0, "", dedupe.Final(errDeclined)), err: errDeclined, state: dedupe.StateDone},
+		"Recover finds it not done":   {recover: notDone, work: reply("ran"), value: "ran", runs: 1, state: dedupe.StateDone},
+		"not done, and then declined": {recover: notDone, work: declines, err: errDeclined, runs: 1, state: dedupe.StateAbsent},
+		"not done, and then a panic":  {recover: notDone, work: panics, runs: 1, state: dedupe.StateUnknown},
+		"not done, but too slowly":    {recover: after(2*time.Minute, "", dedupe.ErrNotDone), err: dedupe.ErrInProgress, state: dedupe.StateUnknown},
+		"Recover cannot tell":         {recover: after(0, "", errLookup), err: dedupe.ErrOutcomeUnknown, state: dedupe.StateUnknown},
+		"Recover panics":              {recover: panics, state: dedupe.StateUnknown},
+		"a safe rerun":                {rerunSafe: true, work: reply("ran"), value: "ran", runs: 1, state: dedupe.StateDone},
+		"a safe rerun that fails":     {rerunSafe: true, work: declines, err: errDeclined, runs: 1, state: dedupe.StateUnknown},
+		"a safe rerun, after Recover": {recover: after(0, "", errLookup), rerunSafe: true, work: reply("ran"), value: "ran", runs: 1, state: dedupe.StateDone},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				w.leaveUnknown("k")
+				c := keyed("k")
+				c.Recover, c.RerunSafe = test.recover, test.rerunSafe
+				got := w.replica(dedupe.Config{}).do(c, test.work).wait()
+				if got.Value != test.value || !errors.Is(got.err, test.err) {
+					w.Errorf("got %q, %v; want %q, %v", got.Value, got.err, test.value, test.err)
+				}
+				w.wantRuns(test.runs)
+				w.wantState("k", test.state)
+			})
+		})
+	}
+}
+
+func TestAnOwnerThatCannotRenewStopsBeforeATakeover(t *testing.T) {
+	for name, f := range map[string]fault{"down": down, "stalled": stalled} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(w *world) {
+				owner, c := w.replica(dedupe.Config{}), keyed("k")
+				c.RerunSafe = true
+				time.Sleep(time.Second) // Out of step with the renewals.
+				first := owner.do(c, func(ctx context.Context) (string, error) {
+					if err := dedupe.CheckLease(ctx); err != nil {
+						w.Errorf("a new lease: %v", err)
+					}
+					<-ctx.Done()
+					w.wantState("k", dedupe.StateRunning)
+					return "", dedupe.CheckLease(ctx)
+				})
+				owner.set(f)
+				first.wantErr(dedupe.ErrNotOwner)
+				w.replica(dedupe.Config{}).do(c, reply("second")).want("second", false)
+			})
+		})
+	}
+}
+
+func TestCheckLeaseReadsTheClockItself(t *testing.T) {
+	simulate(t, func(w *world) {
+		owner, c := w.replica(dedupe.Config{Lease: 8 * time.Second}), keyed("k")
+		c.RerunSafe = true
+		time.Sleep(time.Second / 2)
+		first := owner.do(c, func(ctx context.Context) (string, error) {
+			time.Sleep(6 * time.Second) // Half a tick before the renewals would notice.
+			return "", dedupe.CheckLease(ctx)
+		})
+		owner.set(down)
+		first.wantErr(dedupe.ErrNotOwner)
+	})
+}
+
+func TestALateOwnerCompletesOnlyWhatNobodyTookOver(t *testing.T) {
+	for takenOver, want := range map[bool]string{false: "late", true: "second"} {
+		simulate(t, func(w *world) {
+			owner, other, c := w.replica(dedupe.Config{}), w.replica(dedupe.Config{}), keyed("k")
+			first := owner.do(c, func(ctx context.Context) (string, error) {
+				time.Sleep(20*time.Second + time.Millisecond)
+				return "late", ctx.Err() // Where no takeover is allowed, the work is left to finish.
+			})
+			owner.set(down)
+			time.Sleep(20 * time.Second)
+			other.do(c, reply("second")).wantErr(dedupe.ErrOutcomeUnknown)
+			if c.RerunSafe = takenOver; takenOver {
+				other.do(c, reply("second")).want("second", false)
+			}
+			owner.set(nil)
+			first.want("late", false)
+			owner.do(c, reply("third")).want(want, true)
+		})
+	}
+}
+
+func TestForgottenWorkCannotTouchTheNextRun(t *testing.T) {
+	for _, ending := range []error{nil, errors.New("declined"), context.DeadlineExceeded} {
+		onBoth(t, dedupe.Config{}, func(w *world, owner, other replica) {
+			a := owner.do(keyed("k"), after(time.Second, "A", ending))
+			if err := other.Forget(w.Context(), keyed("k").Key); err != nil {
+				w.Fatal(err)
+			}
+			b := other.do(keyed("k"), after(2*time.Second, "B", nil))
+			a.wantErr(ending)
+			owner.do(keyed("k"), reply("C")).want("B", true)
+			b.want("B", false)
+			w.wantRuns(2)
+		})
+	}
+}
+
+func TestAnOperatorResolvesAnUnknownKey(t *testing.T) {
+	simulate(t, func(w *world) {
+		r, key := w.replica(dedupe.Config{}), keyed("k").Key
+		r.do(keyed("k"), after(time.Second, "", context.DeadlineExceeded)).wantErr(context.DeadlineExceeded)
+		if state, err := r.Lookup(w.Context(), key); state != dedupe.StateUnknown || err != nil {
+			w.Errorf("Lookup: %v, %v", state, err)
+		}
+		for unresolved, err := range r.ListUnknown(w.Context()) {
+			if err != nil || unresolved.Key != key || !unresolved.Since.Equal(time.Now()) {
+				w.Errorf("listed %+v, %v", unresolved, err)
+			}
+			if err := r.Forget(w.Context(), unresolved.Key); err != nil {
+				w.Error(err)
+			}
+		}
+		r.do(keyed("k"), reply("ran")).want("ran", false)
+	})
+}
+
+func TestDerivedKeysAreStableAndDistinct(t *testing.T) {
+	simulate(t, func(w *world) {
+		derive := func(name, step string) string {
+			c := keyed(name)
+			c.RerunSafe = true
+			return w.replica(dedupe.Config{}).do(c, func(ctx context.Context) (string, error) {
+				key, _ := dedupe.DerivedKey(ctx, step)
+				return key, context.DeadlineExceeded
+			}).wait().Value
+		}
+		// Downstream services hold these keys, so they may never change.
+		const want = "86f61bc7-2280-4f63-9e79-7a9ca1f0df47"
+		if first, again := derive("k", "charge"), derive("k", "charge"); first != want || again != want {
+			w.Errorf("got %s and then %s, want %s", first, again, want)
+		}
+		if derive("k", "email") == want || derive("other", "charge") == want {
+			w.Error("another step or key derived the same key")
+		}
+	})
+}
