@@ -1,0 +1,122 @@
+package main
+
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"path/filepath"
+	"sync"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
+)
+
+const replyBytes = 200
+
+func dedupeMemory() row {
+	return row{
+		name: "dedupe-memory", target: 2, callers: allCores(),
+		ours: func(t *turn) error {
+			store, err := dedupe.NewMemoryStore(dedupe.MemoryConfig{})
+			if err != nil {
+				return err
+			}
+			t.closeLater(store)
+			return ourDedupe(t, store)
+		},
+		peers: []side{{"singleflight + sync.Map", singleflightDedupe}},
+	}
+}
+
+func dedupeSQLite() row {
+	return row{
+		name: "dedupe-sqlite", target: 4, callers: 64,
+		ours: func(t *turn) error {
+			dir, err := t.tempDir()
+			if err != nil {
+				return err
+			}
+			store, err := sqlitestore.Open(context.Background(), filepath.Join(dir, "records.db"), sqlitestore.Config{})
+			if err != nil {
+				return err
+			}
+			t.closeLater(store)
+			return ourDedupe(t, store)
+		},
+		peers: []side{{"two SQLite statements", sqliteDedupe}},
+	}
+}
+
+// A job is the work under one key. It is a value, so passing it costs no side an allocation.
+type job struct {
+	calls *firstCalls
+	i     int
+}
+
+func (j job) key() string { return j.calls.keys.at(j.i) }
+
+// run returns a new reply: the key, padded with zeros.
+func (j job) run() []byte {
+	j.calls.ran(j.i)
+	reply := make([]byte, replyBytes)
+	copy(reply, j.key())
+	return reply
+}
+
+func (j job) isReply(reply []byte) bool {
+	var want [replyBytes]byte
+	copy(want[:], j.key())
+	return string(reply) == string(want[:])
+}
+
+// dedupeJobs times first calls through do, which runs a job unless its key has a reply already.
+func dedupeJobs(t *turn, do func(job) ([]byte, error)) error {
+	calls := newFirstCalls()
+	call := func(i int) error {
+		j := job{calls, i}
+		reply, err := do(j)
+		if err == nil && !j.isReply(reply) {
+			return fmt.Errorf("call %d got the wrong reply, %q", i, reply)
+		}
+		return err
+	}
+	return calls.measure(t, call, call)
+}
+
+func ourDedupe(t *turn, store dedupe.Store) error {
+	d, err := dedupe.New(store, dedupe.Config{})
+	if err != nil {
+		return err
+	}
+	t.closeLater(d)
+	// There is no request to hash here, on any side. The end-to-end row pays for fingerprints.
+	fingerprint := sha256.Sum256([]byte("request"))
+	return dedupeJobs(t, func(j job) ([]byte, error) {
+		result, err := dedupe.Do(context.Background(), d, dedupe.Call[[]byte]{
+			Key:         dedupe.Key{Caller: "account", Method: "charge", Name: j.key()},
+			Fingerprint: fingerprint,
+			Codec:       dedupe.Raw[[]byte]{},
+		}, func(context.Context) ([]byte, error) { return j.run(), nil })
+		return result.Value, err
+	})
+}
+
+func singleflightDedupe(t *turn) error {
+	var flights singleflight.Group
+	var replies sync.Map
+	return dedupeJobs(t, func(j job) ([]byte, error) {
+		key := j.key()
+		// One look-up, inside the flight, is the least that never runs a key twice.
+		reply, err, _ := flights.Do(key, func() (any, error) {
+			reply, ok := replies.Load(key)
+			if !ok {
+				reply = j.run()
+				replies.Store(key, reply)
+			}
+			return reply, nil
+		})
+		return reply.([]byte), err
+	})
+}

@@ -1,0 +1,65 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	_ "embed"
+	"errors"
+	"path/filepath"
+
+	"github.com/grpcguard/grpcguard/internal/sqlitefile"
+)
+
+var (
+	//go:embed sql/sqlite_schema.sql
+	sqliteSchema string
+	//go:embed sql/sqlite_claim.sql
+	sqliteClaim string
+	//go:embed sql/sqlite_complete.sql
+	sqliteComplete string
+	//go:embed sql/sqlite_replay.sql
+	sqliteReplay string
+)
+
+// sqliteDedupe commits one prepared statement to claim a key, and one to complete it.
+func sqliteDedupe(t *turn) error {
+	dir, err := t.tempDir()
+	if err != nil {
+		return err
+	}
+	// Opened as our store's file is, so the driver and the durability are the same: WAL, synchronous=FULL.
+	db, err := sqlitefile.Open(context.Background(), filepath.Join(dir, "records.db"), func(ctx context.Context, tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, sqliteSchema)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	t.closeLater(db)
+	db.SetMaxOpenConns(1) // SQLite has one writer. More connections would sleep in its busy handler.
+
+	claim, claimErr := db.Prepare(sqliteClaim)
+	complete, completeErr := db.Prepare(sqliteComplete)
+	replay, replayErr := db.Prepare(sqliteReplay)
+	if err := errors.Join(claimErr, completeErr, replayErr); err != nil {
+		return err
+	}
+	return dedupeJobs(t, func(j job) (reply []byte, err error) {
+		claimed, err := claim.Exec(j.key())
+		if err != nil {
+			return nil, err
+		}
+		won, err := claimed.RowsAffected()
+		if err != nil {
+			return nil, err
+		}
+		if won == 0 {
+			var stored []byte
+			err := replay.QueryRow(j.key()).Scan(&stored)
+			return stored, err
+		}
+		reply = j.run()
+		_, err = complete.Exec(j.key(), reply)
+		return reply, err
+	})
+}

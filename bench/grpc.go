@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"net"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
+	"github.com/grpcguard/grpcguard/interceptors"
+	"github.com/grpcguard/grpcguard/interceptors/caller"
+)
+
+func endToEnd() row {
+	return row{
+		name: "end-to-end", target: 0.85, callers: 64,
+		ours: guardedCharges,
+		peers: []side{{"no interceptors", func(t *turn) error {
+			calls := newFirstCalls()
+			client, err := serve(t, payments{calls: calls}, nil, nil)
+			if err != nil {
+				return err
+			}
+			return calls.measure(t, charge(client, calls), nil)
+		}}},
+	}
+}
+
+func guardedCharges(t *turn) error {
+	store, err := dedupe.NewMemoryStore(dedupe.MemoryConfig{})
+	if err != nil {
+		return err
+	}
+	t.closeLater(store)
+	guard, err := interceptors.NewServer(store, caller.SingleTenant(), interceptors.ServerConfig{PerCaller: roomyLimit})
+	if err != nil {
+		return err
+	}
+	t.closeLater(guard)
+	retries, err := interceptors.DialOptions(interceptors.ClientConfig{})
+	if err != nil {
+		return err
+	}
+	calls := newFirstCalls()
+	client, err := serve(t, payments{calls: calls}, guard.Options(), retries)
+	if err != nil {
+		return err
+	}
+	return calls.measure(t, charge(client, calls), charge(client, calls))
+}
+
+// serve runs a service on loopback TCP until the turn ends, and returns a client on one connection to it.
+func serve(t *turn, service paymentv1.PaymentServiceServer, serverOpts []grpc.ServerOption, dialOpts []grpc.DialOption) (paymentv1.PaymentServiceClient, error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	server := grpc.NewServer(serverOpts...)
+	paymentv1.RegisterPaymentServiceServer(server, service)
+	served := make(chan error, 1)
+	go func() { served <- server.Serve(listener) }()
+	t.cleanup(func() error {
+		server.GracefulStop()
+		return <-served
+	})
+
+	conn, err := grpc.NewClient(listener.Addr().String(), append(dialOpts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	if err != nil {
+		return nil, err
+	}
+	t.closeLater(conn)
+	return paymentv1.NewPaymentServiceClient(conn), nil
+}
+
+// charge returns a function that makes call i and checks its reply. Every side
+// sends the key, so the same requests cross the wire.
+func charge(client paymentv1.PaymentServiceClient, calls *firstCalls) func(i int) error {
+	return func(i int) error {
+		key := calls.keys.at(i)
+		ctx := metadata.AppendToOutgoingContext(context.Background(), "idempotency-key", key)
+		reply, err := client.Charge(ctx, &paymentv1.ChargeRequest{AmountMinor: int64(i), Currency: "USD", Card: "tok_visa"})
+		if got := reply.GetCharge(); err == nil && (got.GetId() != key || got.GetAmountMinor() != int64(i) || got.GetCurrency() != "USD") {
+			return fmt.Errorf("call %d got the wrong reply, %v", i, reply)
+		}
+		return err
+	}
+}
+
+// payments does no work of its own, so nothing hides the guards' cost. A call's amount is its number.
+type payments struct {
+	paymentv1.UnimplementedPaymentServiceServer
+	calls *firstCalls
+}
+
+func (p payments) Charge(_ context.Context, req *paymentv1.ChargeRequest) (*paymentv1.ChargeResponse, error) {
+	i := int(req.GetAmountMinor())
+	p.calls.ran(i)
+	return &paymentv1.ChargeResponse{
+		Charge: &paymentv1.Charge{Id: p.calls.keys.at(i), AmountMinor: req.GetAmountMinor(), Currency: req.GetCurrency()},
+	}, nil
+}

@@ -1,0 +1,137 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"time"
+)
+
+// A row is one piece of work, done by our side and by each peer.
+type row struct {
+	name    string
+	target  float64            // our throughput over the fastest peer's
+	atMost  map[figure]float64 // further targets, for figures of our side
+	callers int
+	ours    func(*turn) error
+	peers   []side
+}
+
+// A side plays one turn, as a Go benchmark does: it sets up, measures, and checks its results.
+type side struct {
+	name string
+	play func(*turn) error
+}
+
+// A figure names something measured, by its unit.
+type figure string
+
+// samples holds what one side measured: for each figure, a value from each round.
+type samples struct {
+	side   string
+	values map[figure][]float64
+}
+
+func (s samples) median(f figure) float64 {
+	sorted := slices.Sorted(slices.Values(s.values[f]))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func allCores() int { return runtime.GOMAXPROCS(0) }
+
+type harness struct {
+	config
+	profile cpuProfile
+}
+
+// compare plays the rounds of a row, and returns each side's samples, ours first.
+// It knows no figure, so it serves tables of any kind.
+func (h *harness) compare(r row) ([]samples, error) {
+	sides := append([]side{{"grpcguard", r.ours}}, r.peers...)
+	all := make([]samples, len(sides))
+	for i, s := range sides {
+		all[i] = samples{side: s.name, values: map[figure][]float64{}}
+	}
+	for round := range h.rounds {
+		for place := range sides {
+			i := (round + place) % len(sides) // No side always goes first.
+			t := &turn{callers: r.callers, time: h.time, parentDir: h.dir, samples: all[i]}
+			if i == 0 && h.cpuProfile != "" {
+				t.profile = &h.profile
+			}
+			if err := t.play(sides[i]); err != nil {
+				return nil, fmt.Errorf("%s: %s: round %d: %w", r.name, sides[i].name, round+1, err)
+			}
+		}
+	}
+	return all, nil
+}
+
+// A turn is one side's part in one round. Nothing that it makes outlives it, so
+// no side's collector has another's heap to scan.
+type turn struct {
+	callers   int
+	time      time.Duration
+	parentDir string
+	samples   samples
+	profile   *cpuProfile // nil unless this turn is profiled
+	cleanups  []func() error
+}
+
+func (t *turn) play(s side) error {
+	debug.FreeOSMemory() // Nor does a side inherit pages that another has faulted in.
+	err := s.play(t)
+	for _, cleanup := range slices.Backward(t.cleanups) {
+		err = errors.Join(err, cleanup())
+	}
+	return err
+}
+
+// cleanup runs fn when the turn ends, latest first. Its error fails the run.
+func (t *turn) cleanup(fn func() error) { t.cleanups = append(t.cleanups, fn) }
+
+// closeLater is cleanup for a Closer.
+func (t *turn) closeLater(c io.Closer) { t.cleanup(c.Close) }
+
+// tempDir returns a folder that lasts as long as the turn.
+func (t *turn) tempDir() (string, error) {
+	dir, err := os.MkdirTemp(t.parentDir, "bench-")
+	if err == nil {
+		t.cleanup(func() error { return os.RemoveAll(dir) })
+	}
+	return dir, err
+}
+
+// report records this turn's value of a figure.
+func (t *turn) report(f figure, value float64) {
+	t.samples.values[f] = append(t.samples.values[f], value)
+}
+
+// timed runs fn on a collected heap, and returns its time and its count of allocations.
+func (t *turn) timed(fn func() error) (elapsed time.Duration, allocs uint64, err error) {
+	runtime.GC()
+	err = t.profile.during(func() error {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		start := time.Now()
+		err := fn()
+		elapsed = time.Since(start)
+		runtime.ReadMemStats(&after)
+		allocs = after.Mallocs - before.Mallocs
+		return err
+	})
+	return elapsed, allocs, err
+}
+
+// liveHeap returns the bytes that are in use after a collection.
+func liveHeap() float64 {
+	runtime.GC()
+	runtime.GC() // The second empties the pools.
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
