@@ -119,9 +119,9 @@ func TestShedHintsFollowThePaceOfWorkThatRan(t *testing.T) {
 		// The pace is a guess at first. Each later round also shows that unclaimed turns lapse.
 		for _, pace := range []time.Duration{assumedHold, 20 * time.Millisecond, 20 * time.Millisecond} {
 			p := must(c.Acquire(t.Context(), 1))
-			for turn := range time.Duration(20) {
-				if got := shedHint(t, <-enqueue(t.Context(), c, 1)); got.Round(time.Millisecond) != (turn+1)*pace {
-					t.Errorf("turn %d is in %v", turn+1, got)
+			for want := pace; want <= 20*pace; want += pace {
+				if got := shedHint(t, <-enqueue(t.Context(), c, 1)); got.Round(time.Millisecond) != want {
+					t.Errorf("got the hint %v, want %v", got, want)
 				}
 			}
 			time.Sleep(20 * time.Millisecond)

@@ -109,6 +109,7 @@ func (k *Keyed) refund(key id, n int) {
 	}
 }
 
+// shard, like probe, goes by key.hi alone, so the fetch need not wait for the second hash.
 func (k *Keyed) shard(key id) *shard {
-	return &k.shards[key.lo&uint64(len(k.shards)-1)]
+	return &k.shards[key.hi>>1&uint64(len(k.shards)-1)]
 }

@@ -83,7 +83,7 @@ func (sh *shard) shared(key id) *state {
 	if sh.overflow == nil {
 		return nil
 	}
-	return &sh.overflow[key.lo/maxShards%overflowSize]
+	return &sh.overflow[key.lo%overflowSize]
 }
 
 // place finds or makes the key's bucket, after any rebuild under way.
