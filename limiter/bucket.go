@@ -33,7 +33,7 @@ func NewBucket(limit Limit) (*Bucket, error) {
 
 // Allow takes one token if there is one.
 func (b *Bucket) Allow() bool {
-	_, _, ok := b.state.takeNow(&b.meter, b.epoch, b.meter.token)
+	_, _, ok := b.take(b.meter.token)
 	return ok
 }
 
@@ -55,7 +55,7 @@ func (b *Bucket) Take(ctx context.Context, n int) (Decision, error) {
 	if err != nil {
 		return Decision{}, err
 	}
-	now, full, ok := b.state.takeNow(&b.meter, b.epoch, cost)
+	now, full, ok := b.take(cost)
 	if ok {
 		return Decision{OK: true}, nil
 	}
@@ -69,7 +69,7 @@ func (b *Bucket) Delay(n int) (time.Duration, error) {
 		return 0, err
 	}
 	m := &b.meter
-	return m.duration(minus(b.state.full.Load()+cost, m.ticks(time.Since(b.epoch))+m.capacity)), nil
+	return m.duration(minus(b.state.full.Load()+cost, m.since(b.epoch)+m.capacity)), nil
 }
 
 // Wait blocks until it has taken n tokens or ctx ends. If the tokens can't
@@ -97,10 +97,16 @@ func (b *Bucket) Wait(ctx context.Context, n int) error {
 			return ctx.Err()
 		case <-time.After(delay):
 		}
-		if _, _, ok := b.state.takeNow(&b.meter, b.epoch, uint64(n)*b.meter.token); ok {
+		if _, _, ok := b.take(uint64(n)*b.meter.token); ok {
 			return nil
 		}
 	}
+}
+
+func (b *Bucket) take(cost uint64) (now, full uint64, ok bool) {
+	now = b.meter.since(b.epoch)
+	b.state.fetch()
+	return b.state.takeSince(&b.meter, b.epoch, now, cost)
 }
 
 // outlasts reports whether a wait of d would reach the deadline of ctx.

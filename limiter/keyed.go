@@ -89,12 +89,12 @@ func (k *Keyed) decide(ctx context.Context, key id, n int) (Decision, error) {
 }
 
 func (k *Keyed) take(key id, cost uint64) (s *state, now, full uint64, ok bool) {
-	sh := k.shard(key)
+	sh, now := k.shard(key), k.meter.since(k.epoch)
 	for s = sh.find(key); ; s = nil {
 		if s == nil {
 			s = k.place(sh, key)
 		}
-		if now, full, ok = s.takeNow(&k.meter, k.epoch, cost); full != moved {
+		if now, full, ok = s.takeSince(&k.meter, k.epoch, now, cost); full != moved {
 			return s, now, full, ok
 		}
 	}

@@ -108,6 +108,9 @@ func (m *meter) ticks(d time.Duration) uint64 {
 	return hi<<(64-scaleBits) | lo>>scaleBits
 }
 
+// since reads the monotonic clock, and not the wall clock as time.Now also would.
+func (m *meter) since(epoch time.Time) uint64 { return m.ticks(time.Since(epoch)) }
+
 // duration converts ticks, rounding up.
 func (m *meter) duration(ticks uint64) time.Duration {
 	nanos, rest := bits.Div64(ticks>>(64-scaleBits), ticks<<scaleBits, m.scale)

@@ -33,10 +33,15 @@ type slot struct {
 // can be searched without a lock: keys leave only when it is rebuilt.
 type table []slot
 
+// home is where the search for a key starts, and most often ends.
+func (t table) home(key id) uint64 {
+	i, _ := bits.Mul64(key.hi, uint64(len(t)))
+	return i
+}
+
 // probe returns the key's slot, or else the free slot where it belongs.
 func (t table) probe(key id) (s *slot, found bool) {
-	i, _ := bits.Mul64(key.hi, uint64(len(t)))
-	for {
+	for i := t.home(key); ; {
 		s = &t[i]
 		switch hi := s.hi.Load(); {
 		case hi == key.hi && s.lo == key.lo:
@@ -71,6 +76,7 @@ type shard struct {
 // find returns the key's own bucket, if it has one.
 func (sh *shard) find(key id) *state {
 	if t := sh.table.Load(); t != nil {
+		(*t)[t.home(key)].fetch()
 		if s, found := t.probe(key); found {
 			return &s.state
 		}

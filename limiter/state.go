@@ -62,17 +62,24 @@ func (s *state) take(m *meter, now, cost uint64) (full uint64, ok bool) {
 	}
 }
 
-// takeNow is take on the clock that started at epoch. It also returns the time.
-func (s *state) takeNow(m *meter, epoch time.Time, cost uint64) (now, full uint64, ok bool) {
+// takeSince is take for a caller that has read the time from epoch itself, which
+// it should do first: the less happens between fetch and take, the less cores collide.
+// It also returns the time that it judged by.
+func (s *state) takeSince(m *meter, epoch time.Time, read, cost uint64) (now, full uint64, ok bool) {
+	now = read
+	full, ok = s.take(m, now, cost)
 	// A refusal stands only if the clock was read after the state was written.
 	// Otherwise a goroutine that paused in between would miss the refill since.
-	for before := s.full.Load(); ; before = full {
-		now = m.ticks(time.Since(epoch))
-		if full, ok = s.take(m, now, cost); ok || full == before {
-			return now, full, ok
-		}
+	for seen := uint64(0); !ok && full != seen; {
+		seen, now = full, m.since(epoch)
+		full, ok = s.take(m, now, cost)
 	}
+	return now, full, ok
 }
+
+// fetch brings the bucket's cache line to this core ready for writing. Reading it
+// first would cost a second trip between cores for the compare-and-swap.
+func (s *state) fetch() { s.full.Add(0) }
 
 // refund undoes a take.
 func (s *state) refund(cost uint64) {
