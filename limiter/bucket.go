@@ -3,6 +3,7 @@ package limiter
 import (
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,7 +16,10 @@ import (
 type Bucket struct {
 	meter meter
 	epoch time.Time
-	_     cacheLine // every take writes state, and only reads the rest
+	// dry says that the last take was refused. The next is then likely only to
+	// read the state, which cores can do together.
+	dry   atomic.Bool
+	_     cacheLine // admitted takes write state, and seldom the rest
 	state state
 	_     cacheLine
 }
@@ -97,16 +101,21 @@ func (b *Bucket) Wait(ctx context.Context, n int) error {
 			return ctx.Err()
 		case <-time.After(delay):
 		}
-		if _, _, ok := b.take(uint64(n)*b.meter.token); ok {
+		if _, _, ok := b.take(uint64(n) * b.meter.token); ok {
 			return nil
 		}
 	}
 }
 
 func (b *Bucket) take(cost uint64) (now, full uint64, ok bool) {
-	now = b.meter.since(b.epoch)
-	b.state.fetch()
-	return b.state.takeSince(&b.meter, b.epoch, now, cost)
+	now, dry := b.meter.since(b.epoch), b.dry.Load()
+	if !dry {
+		b.state.fetch()
+	}
+	if now, full, ok = b.state.takeSince(&b.meter, b.epoch, now, cost); ok == dry {
+		b.dry.Store(!ok)
+	}
+	return now, full, ok
 }
 
 // outlasts reports whether a wait of d would reach the deadline of ctx.
