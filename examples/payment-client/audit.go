@@ -1,0 +1,48 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// audit compares what the client was told with what the ledger holds.
+type audit struct {
+	orders, charges int
+	doubled         int // orders with more than one charge
+	missing         int // orders whose acknowledged charge is not in the ledger
+	unexpected      int // orders that were charged, though the client was sure that they were not
+}
+
+// newAudit takes the calls, of which several may be for one order, and the result of readLedger.
+func newAudit(calls []order, charged map[string][]string) audit {
+	missing, mayBeCharged := map[string]bool{}, map[string]bool{}
+	for _, o := range calls {
+		mayBeCharged[o.name] = mayBeCharged[o.name] || o.err == nil || mayHaveCharged(o.err)
+		if o.err == nil && !slices.Contains(charged[o.name], o.chargeID) {
+			missing[o.name] = true
+		}
+	}
+	a := audit{orders: len(mayBeCharged), missing: len(missing)}
+	for name, ids := range charged {
+		a.charges += len(ids)
+		if len(ids) > 1 {
+			a.doubled++
+		}
+		if !mayBeCharged[name] {
+			a.unexpected++
+		}
+	}
+	return a
+}
+
+func (a audit) String() string {
+	return fmt.Sprintf("%d orders, %d charges: %d charged twice, %d missing, %d unexpected", a.orders, a.charges, a.doubled, a.missing, a.unexpected)
+}
+
+func (a audit) err() error {
+	if a.doubled+a.missing+a.unexpected > 0 {
+		return errors.New("the ledger does not match the orders")
+	}
+	return nil
+}

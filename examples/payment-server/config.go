@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/grpcguard/grpcguard/examples/internal/defaults"
+	"github.com/grpcguard/grpcguard/limiter"
+)
+
+const minLease = 50 * time.Millisecond
+
+type config struct {
+	addr           *net.TCPAddr
+	accounts       accounts
+	data           string
+	store          string
+	limiter        string
+	limit          limiter.Limit
+	maxInFlight    int
+	lease, ttl     time.Duration
+	processorDelay time.Duration
+}
+
+func parseConfig(args []string, apiKeys string) (cfg config, err error) {
+	flags := flag.NewFlagSet("payment-server", flag.ExitOnError)
+	addr := flags.String("addr", defaults.Addr, "`address` to listen on; port 0 picks a free one")
+	flags.StringVar(&cfg.data, "data", "./payment-data", "`folder` for the ledger and the SQLite store")
+	flags.StringVar(&cfg.store, "store", "sqlite", "where idempotency records are kept: sqlite, or memory, which a restart loses")
+	flags.StringVar(&cfg.limiter, "limiter", "memory", "where rate limits are counted: memory")
+	flags.Float64Var(&cfg.limit.Rate, "rate", 0, "`calls` a second for each account (default no limit)")
+	flags.IntVar(&cfg.limit.Burst, "burst", 0, "`calls` that an idle account may make at once (default one second of -rate)")
+	flags.IntVar(&cfg.maxInFlight, "max-in-flight", 0, "`calls` that may run at once (default no limit)")
+	flags.DurationVar(&cfg.lease, "lease", 15*time.Second, "how long a dead server holds its idempotency keys")
+	flags.DurationVar(&cfg.ttl, "ttl", 24*time.Hour, "how long a reply is kept for replay")
+	flags.DurationVar(&cfg.processorDelay, "processor-delay", 0, "how long the processor takes to answer after it has recorded a charge")
+	flags.Usage = func() {
+		fmt.Fprint(flags.Output(), "Usage: payment-server [flags]\n\nPAYMENT_API_KEYS holds account=key,account=key. Without it there is one demo account.\n\n")
+		flags.PrintDefaults()
+	}
+	_ = flags.Parse(args) // It exits on an error.
+	if flags.NArg() > 0 {
+		return cfg, errors.New("it takes only flags: see -help")
+	}
+
+	if cfg.addr, err = net.ResolveTCPAddr("tcp", *addr); err != nil {
+		return cfg, fmt.Errorf("-addr: %w", err)
+	}
+	if strings.TrimSpace(apiKeys) == "" {
+		if !cfg.addr.IP.IsLoopback() {
+			return cfg, errors.New("-addr: the demo account is served on loopback only: set PAYMENT_API_KEYS to listen elsewhere")
+		}
+		apiKeys = defaults.Account + "=" + defaults.APIKey
+	}
+	if cfg.accounts, err = parseAccounts(apiKeys); err != nil {
+		return cfg, fmt.Errorf("PAYMENT_API_KEYS: %w", err)
+	}
+	if cfg.limit.Rate != 0 && cfg.limit.Burst == 0 {
+		cfg.limit.Burst = max(1, int(math.Ceil(cfg.limit.Rate)))
+	}
+	return cfg, cfg.check()
+}
+
+// check never quotes -store or -limiter, where people put URLs with passwords.
+func (cfg config) check() error {
+	switch {
+	case cfg.data == "":
+		return errors.New("-data must name a folder")
+	case cfg.store != "sqlite" && cfg.store != "memory":
+		return errors.New("-store must be sqlite or memory")
+	case cfg.limiter != "memory":
+		return errors.New("-limiter must be memory")
+	case cfg.maxInFlight < 0:
+		return errors.New("-max-in-flight must not be negative")
+	case cfg.lease < minLease:
+		return fmt.Errorf("-lease must be at least %v", minLease)
+	case cfg.ttl <= 0:
+		return errors.New("-ttl must be positive")
+	case cfg.processorDelay < 0:
+		return errors.New("-processor-delay must not be negative")
+	case cfg.limit == limiter.Limit{}:
+		return nil
+	case cfg.limit.Rate == 0:
+		return errors.New("-burst needs -rate")
+	}
+	if err := cfg.limit.Validate(); err != nil {
+		return fmt.Errorf("-rate, -burst: %w", err)
+	}
+	return nil
+}
