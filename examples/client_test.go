@@ -1,0 +1,102 @@
+package examples_test
+
+import (
+	"net"
+	"strings"
+	"testing"
+)
+
+func TestChargeGetAndList(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	s.client("charge").exits(0, "10.00 USD")
+	first := s.client("charge", "-key", "k", "-amount", "0250", "-currency", "jpy", "-label", "order=7").exits(0, "250 JPY", "order=7")
+	line, _, _ := strings.Cut(first, "\n")
+	id := strings.Fields(line)[0]
+
+	s.client("charge", "-key", "k", "-amount", "250", "-currency", "JPY", "-label", "order=7").exits(0, line, "charged earlier")
+	s.client("charge", "-key", "k").exits(1, "KEY_REUSED", "charged nothing")
+	s.client("get", id, "-timeout", "1m").exits(0, line)
+	s.client("get", "ch_none").exits(1, "NotFound")
+	if list := s.client("list").exits(0); strings.Count(list, "\n") != 2 || !strings.HasSuffix(list, line+"\n") {
+		t.Errorf("want two charges, the newer last:\n%s", list)
+	}
+}
+
+func TestAPIKeyFromTheEnvironmentOrAFlag(t *testing.T) {
+	t.Parallel()
+	s := startWithKeys(t, "ann=sk_ann,bob=sk_bob")
+	env := []string{"PAYMENT_API_KEY=sk_ann"}
+	launch(t, env, "payment-client", "charge", "-addr", s.Addr).exits(0)
+	launch(t, env, "payment-client", "list", "-addr", s.Addr).exits(0, "ch_")
+	lacks(t, launch(t, env, "payment-client", "list", "-addr", s.Addr, "-api-key", "sk_bob").exits(0), "ch_")
+}
+
+func TestRateAloneLimitsAndEveryCommandWaits(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-rate", "0.0001")
+	s.client("charge").exits(0)
+	s.client("charge").exits(1, "RATE_LIMITED", "charged nothing")
+
+	// The check of the ledger comes right behind the last order, with the bucket empty.
+	s.restart("-rate", "2", "-burst", "1")
+	s.client("load", "-n", "2").exits(0, "2 orders, 2 charges")
+}
+
+func TestChargeThatGivesUpCanBeSettled(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-processor-delay", "1m", "-lease", "2s")
+	patient := s.client("charge", "-key", "k")
+	s.awaitCharges(1)
+	s.client("charge", "-key", "k", "-attempt-timeout", "200ms", "-attempts", "2").
+		exits(1, "attempt 1: DeadlineExceeded, retrying in", "gave up after attempt 2", "MAY have been charged", `-key "k"`)
+	s.restart()
+	patient.exits(0, "attempt 1: Unavailable, retrying in", "charged earlier")
+	s.client("charge", "-key", "k").exits(0, "charged earlier")
+	s.wantCharges(1)
+}
+
+func TestNoServer(t *testing.T) {
+	t.Parallel()
+	// The port stays ours, and nothing on it ever answers.
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	t.Cleanup(func() { must(t, silent.Close()) })
+	launch(t, nil, "payment-client", "charge", "-addr", silent.Addr().String()).exits(1, "no server answers", "key: ", "charged nothing")
+}
+
+func TestLoadReportsFailedOrders(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-processor-delay", "1m")
+	s.client("load", "-n", "3", "-attempt-timeout", "1s", "-attempts", "1").
+		exits(1, "0 succeeded and 3 failed", "3 of them may have been charged", "0 unexpected")
+}
+
+func TestLoadFindsDoubleCharges(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-store", "memory", "-processor-delay", "1m")
+	load := s.client("load", "-n", "5")
+	s.awaitCharges(5)
+	s.restart("-store", "memory")
+	load.exits(1, "5 orders, 10 charges: 5 charged twice", "does not match")
+}
+
+func TestLoadFindsMissingCharges(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-processor-delay", "500ms")
+	load := s.client("load", "-n", "50", "-concurrency", "1")
+	s.awaitCharges(2) // So the first was acknowledged.
+	s.restart("-data", t.TempDir())
+	lacks(t, load.exits(1, "50 succeeded", "0 charged twice", "does not match"), " 0 missing")
+}
+
+func TestDemo(t *testing.T) {
+	t.Parallel()
+	launch(t, []string{"PAYMENT_API_KEYS=other=key", "PAYMENT_API_KEY=key"}, "payment-client", "demo").exits(0,
+		"attempt 1: DeadlineExceeded", "found 20 in the ledger", "122 orders, 122 charges", "exactly once")
+}
+
+func TestDemoFailsOnDoubleCharges(t *testing.T) {
+	t.Parallel()
+	lacks(t, launch(t, nil, "payment-client", "demo", "-store", "memory").exits(1, "122 orders, 142 charges: 20 charged twice"), "exactly once")
+}
