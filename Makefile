@@ -23,7 +23,7 @@ help: ## List the targets
 
 test: ## Run every test with the race detector; a skipped test fails
 	@mkdir -p .tmp
-	go test -race -v ./... > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
+	{ go test -race -v ./... && go -C bench test -race -v ./...; } > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
 	@grep '^ok' .tmp/test.log
 	@! grep -e '--- SKIP' .tmp/test.log
 

@@ -27,7 +27,14 @@ type Error struct {
 	// Stop says why there was no further attempt: [ErrPermanent],
 	// [ErrNoAttempts], [ErrNoTime], [ErrNoBudget] or the context's error.
 	Stop error
+
+	inDoubt bool
 }
+
+// InDoubt reports whether any attempt, not only the last, ended in a timeout, a
+// cancellation or an error whose own InDoubt says that it may have taken effect.
+// When deduplicated work returns such an error, its outcome is unknown.
+func (e *Error) InDoubt() bool { return e.inDoubt }
 
 func (e *Error) Error() string {
 	if e.Last == nil {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/grpcguard/grpcguard/internal/doubt"
 )
 
 // Config configures a [Retrier]. The zero value is ready to use.
@@ -73,14 +75,15 @@ func Do[T any](ctx context.Context, r *Retrier, op func(ctx context.Context, att
 		return zero, &Error{Stop: err}
 	}
 	r.budget.Deposit()
-	start := time.Now()
+	start, inDoubt := time.Now(), false
 	for attempt := 1; ; attempt++ {
 		result, err := try(ctx, r.policy.AttemptTimeout, attempt, op)
 		if err == nil {
 			return result, nil
 		}
+		inDoubt = inDoubt || doubt.In(err)
 		if stop := r.pause(ctx, start, attempt, err); stop != nil {
-			return zero, &Error{Attempts: attempt, Last: err, Stop: stop}
+			return zero, &Error{Attempts: attempt, Last: err, Stop: stop, inDoubt: inDoubt}
 		}
 	}
 }

@@ -107,8 +107,8 @@ func (a *attempt) claim(ctx context.Context, takeOver bool) (Record, error) {
 		return Record{}, a.storeFailed(ctx, err)
 	}
 
-	sent := d.now()
-	record, err := d.store.Claim(d.stepContext(sent), Claim{Lease: f.lease(), Key: a.key, Fingerprint: a.fingerprint, TakeOver: takeOver})
+	sent := time.Now()
+	record, err := d.store.Claim(d.stepContext(sent.Sub(d.epoch)), Claim{Lease: f.lease(), Key: a.key, Fingerprint: a.fingerprint, TakeOver: takeOver})
 	if errors.Is(err, ErrStoreFull) {
 		return Record{}, a.storeFailed(ctx, err)
 	}
@@ -117,9 +117,13 @@ func (a *attempt) claim(ctx context.Context, takeOver bool) (Record, error) {
 	}
 
 	now := d.now()
-	if err == nil && now-sent > d.cfg.Lease/2 { // Too little of the lease is left to begin on.
-		sent, err = now, d.store.Renew(d.stepContext(now), f.lease())
-		now = d.now()
+	stale := func() bool { return err == nil && now-sent.Sub(d.epoch) > d.cfg.Lease/2 }
+	if stale() { // Too little of the lease is left to begin on.
+		sent = time.Now()
+		err = d.store.Renew(d.stepContext(now), f.lease())
+		if now = d.now(); stale() {
+			err = errors.New("its steps take more than half of Config.Lease")
+		}
 	}
 	undo := ending{lease: f.lease()}
 	undo.giveUp(takeOver)
@@ -206,11 +210,7 @@ func (a *attempt) finish() {
 	}
 
 	f.end()
-	err := ErrNotOwner
-	if !f.disowned.Load() {
-		err = a.d.write(&a.ending)
-	}
-	switch {
+	switch err := a.d.write(&a.ending); {
 	case errors.Is(err, ErrNotOwner):
 		a.d.log.Warn(f, "dedupe: work ended after its key was taken over or forgotten", a.attrs()...)
 		return

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,27 +26,28 @@ const (
 
 // backlog holds the endings that the store did not acknowledge, until it does.
 type backlog struct {
-	size  atomic.Int64 // len(pending), read without the lock on every call.
+	size  atomic.Int64 // Of endings. It is read without the lock on every call.
 	added chan struct{}
 
-	mu sync.Mutex
-	// A key has at most one ending, because each claim flushes it first. Endings are replaced, never changed.
-	pending map[flightKey]*ending
+	mu      sync.Mutex
+	pending map[flightKey][]*ending // The slices and their endings are replaced, never changed.
 	bytes   int
 }
 
 // postpone queues an ending. If there is no room, its key is left to become unknown, which is safe.
 func (d *Deduper) postpone(key flightKey, e ending) {
-	b, room := &d.backlog, maxBacklog
+	b, room := &d.backlog, int64(maxBacklog)
 	if e.mayBeEarly {
 		room /= 2
 	}
 	e.notAfter = d.now() + d.cfg.Lease + d.cfg.TTL
 
 	b.mu.Lock()
-	fits := len(b.pending) < room && b.bytes+len(e.outcome) <= maxBacklogBytes
+	fits := b.size.Load() < room && b.bytes+len(e.outcome) <= maxBacklogBytes
 	if fits {
-		b.set(key, &e)
+		b.pending[key] = append(slices.Clip(b.pending[key]), &e)
+		b.bytes += len(e.outcome)
+		b.size.Add(1)
 	}
 	b.mu.Unlock()
 
@@ -59,56 +61,60 @@ func (d *Deduper) postpone(key flightKey, e ending) {
 	}
 }
 
-// set puts e, or nothing, under key. The lock is held.
-func (b *backlog) set(key flightKey, e *ending) {
-	if old := b.pending[key]; old != nil {
-		b.bytes -= len(old.outcome)
-		delete(b.pending, key)
-	}
-	if e != nil {
-		b.bytes += len(e.outcome)
-		b.pending[key] = e
-	}
-	b.size.Store(int64(len(b.pending)))
-}
-
-// replace swaps old for next, unless another goroutine has dealt with old.
+// replace swaps old for next, or removes it if next is nil, unless another goroutine has done either.
 func (b *backlog) replace(key flightKey, old, next *ending) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.pending[key] == old {
-		b.set(key, next)
+	endings := slices.Clone(b.pending[key])
+	i := slices.Index(endings, old)
+	if i < 0 {
+		return
+	}
+	if next != nil {
+		endings[i] = next
+	} else {
+		endings = slices.Delete(endings, i, i+1)
+		b.bytes -= len(old.outcome)
+		b.size.Add(-1)
+	}
+	if b.pending[key] = endings; len(endings) == 0 {
+		delete(b.pending, key)
 	}
 }
 
-// flushBacklog writes the ending that waits under key, if any. A retry that reaches
-// this process thus never mistakes a key for unknown while the truth is in the queue.
+// flushBacklog writes the endings that wait under key. A retry that reaches this
+// process thus never mistakes a key for unknown while the truth is in the queue.
 func (d *Deduper) flushBacklog(key flightKey) error {
 	b := &d.backlog
 	if b.size.Load() == 0 {
 		return nil
 	}
 	b.mu.Lock()
-	e := b.pending[key]
+	endings := b.pending[key]
 	b.mu.Unlock()
-	if e == nil {
-		return nil
+	for _, e := range endings {
+		if err := d.retryEnding(key, e); err != nil {
+			return err
+		}
 	}
-	return d.retryEnding(key, e)
+	return nil
 }
 
 func (d *Deduper) retryEnding(key flightKey, e *ending) error {
-	var next *ending
-	switch err := d.write(e); {
-	case errors.Is(err, ErrNotOwner) && e.mayBeEarly:
-		// Look once more, when a claim that this step overtook has had time to arrive.
+	sent := d.now()
+	err := d.write(e)
+	early := e.mayBeEarly && errors.Is(err, ErrNotOwner)
+	switch {
+	case early && e.lastLook == 0:
 		again := *e
-		again.mayBeEarly, again.notBefore = false, d.now()+d.cfg.StoreTimeout
-		next = &again
-	case err != nil && !errors.Is(err, ErrNotOwner):
+		again.lastLook = d.now() + d.cfg.StoreTimeout
+		d.backlog.replace(key, e, &again)
+	case early && sent < e.lastLook:
+	case err == nil || errors.Is(err, ErrNotOwner):
+		d.backlog.replace(key, e, nil)
+	default:
 		return err
 	}
-	d.backlog.replace(key, e, next)
 	return nil
 }
 
@@ -138,21 +144,23 @@ func (d *Deduper) retryBacklog() {
 	var writers errgroup.Group
 	writers.SetLimit(backlogWriters)
 	var failures atomic.Int64
-	for key, e := range pending {
+	for key, endings := range pending {
 		if failures.Load() >= backlogWriters/8 {
 			break
 		}
-		switch now := d.now(); {
-		case now > e.notAfter:
-			d.backlog.replace(key, e, nil)
-		case now >= e.notBefore:
-			writers.Go(func() error {
-				err := d.retryEnding(key, e)
-				if err != nil {
-					failures.Add(1)
-				}
-				return err
-			})
+		for _, e := range endings {
+			switch now := d.now(); {
+			case now > e.notAfter:
+				d.backlog.replace(key, e, nil)
+			case now >= e.lastLook:
+				writers.Go(func() error {
+					err := d.retryEnding(key, e)
+					if err != nil {
+						failures.Add(1)
+					}
+					return err
+				})
+			}
 		}
 	}
 	if err := writers.Wait(); err != nil {

@@ -43,7 +43,7 @@ func New(store Store, cfg Config) (*Deduper, error) {
 		cfg:     cfg,
 		log:     warn.New(cfg.Logger),
 		epoch:   time.Now(),
-		backlog: backlog{pending: map[flightKey]*ending{}, added: make(chan struct{}, 1)},
+		backlog: backlog{pending: map[flightKey][]*ending{}, added: make(chan struct{}, 1)},
 		closing: make(chan struct{}),
 		stopped: make(chan struct{}),
 	}

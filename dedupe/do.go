@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/grpcguard/grpcguard/internal/doubt"
 	"github.com/grpcguard/grpcguard/internal/warn"
 )
 
@@ -95,7 +96,7 @@ func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)
 		case err == nil || isFinal(err):
 			keep(a, call.Codec, value, err)
 			return Result[T]{Value: value, Replayed: true}, err
-		case errors.Is(err, ErrNotDone):
+		case errors.Is(err, ErrNotDone) && !doubt.In(err):
 			earlierInDoubt = false
 		case !call.RerunSafe:
 			a.d.log.Warn(ctx, "dedupe: Recover could not tell the outcome", a.attrs(warn.Err(err))...)
@@ -112,7 +113,7 @@ func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)
 	if err == nil || isFinal(err) {
 		keep(a, call.Codec, value, err)
 	} else {
-		a.ending.giveUp(earlierInDoubt || inDoubt(err) || ctx.Err() != nil)
+		a.ending.giveUp(earlierInDoubt || doubt.In(err) || ctx.Err() != nil)
 	}
 	return Result[T]{Value: value}, err
 }

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/dedupe"
 )
 
@@ -77,6 +78,13 @@ type doubt bool
 func (doubt) Error() string   { return "downstream failed" }
 func (d doubt) InDoubt() bool { return bool(d) }
 
+func timesOutThenIsRefused(ctx context.Context) (string, error) {
+	retrier, _ := backoff.New(backoff.Config{Policy: backoff.Policy{MaxAttempts: 2}})
+	return backoff.Do(ctx, retrier, func(_ context.Context, attempt int) (string, error) {
+		return "", backoff.Transient([]error{os.ErrDeadlineExceeded, errDown}[attempt-1])
+	})
+}
+
 func TestHowTheWorkEndsDecidesTheKey(t *testing.T) {
 	failure := errors.New("declined")
 	fail := func(err error) work { return after(time.Second, "", err) }
@@ -100,6 +108,7 @@ func TestHowTheWorkEndsDecidesTheKey(t *testing.T) {
 		"a socket's timeout":          {work: fail(os.ErrDeadlineExceeded), unknown: true},
 		"a cancellation":              {work: fail(fmt.Errorf("query: %w", context.Canceled)), unknown: true},
 		"one of two calls in doubt":   {work: fail(errors.Join(doubt(false), doubt(true))), unknown: true},
+		"a timeout, then refusals":    {work: timesOutThenIsRefused, unknown: true},
 		"a nested unknown outcome":    {work: fail(dedupe.ErrOutcomeUnknown), unknown: true},
 		"any error after its timeout": {work: after(3*time.Second, "", failure), unknown: true},
 	} {

@@ -10,7 +10,7 @@ type ending struct {
 
 	// In the backlog:
 	mayBeEarly bool          // It undoes a claim that may still be on its way to the store.
-	notBefore  time.Duration // When to try next.
+	lastLook   time.Duration // When that claim has had time to arrive, once the store has answered.
 	notAfter   time.Duration // When the record has expired anyway.
 }
 

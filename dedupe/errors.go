@@ -1,10 +1,6 @@
 package dedupe
 
-import (
-	"context"
-	"errors"
-	"slices"
-)
+import "errors"
 
 // Do returns these, perhaps wrapped, when it did not run the work.
 var (
@@ -15,7 +11,7 @@ var (
 	// ErrReplyNotKept means that the work succeeded earlier, but its result was too large or could not be encoded.
 	ErrReplyNotKept = errors.New("dedupe: the work is done, but its result was not kept")
 	// ErrOutcomeUnknown means that the work may have happened, and nothing says whether it did.
-	ErrOutcomeUnknown = errors.New("dedupe: the outcome of the work under this key is unknown")
+	ErrOutcomeUnknown = Unknown(errors.New("dedupe: the outcome of the work under this key is unknown"))
 	// ErrStoreUnavailable wraps a store's failure, or a record that cannot be read. Try again.
 	ErrStoreUnavailable = errors.New("dedupe: the store is unavailable")
 	// ErrStoreFull means that the store has no room for a new key. Try again.
@@ -53,6 +49,9 @@ type MarkedError struct {
 func (e *MarkedError) Error() string { return e.Err.Error() }
 func (e *MarkedError) Unwrap() error { return e.Err }
 
+// InDoubt reports whether the mark is Unknown.
+func (e *MarkedError) InDoubt() bool { return !e.Final }
+
 func mark(err error, final bool) error {
 	if err == nil {
 		return nil
@@ -63,29 +62,4 @@ func mark(err error, final bool) error {
 func isFinal(err error) bool {
 	marked, ok := errors.AsType[*MarkedError](err)
 	return ok && marked.Final
-}
-
-// inDoubt reports whether work that ended in err may have taken effect. It looks at
-// every error in the tree, where errors.As would stop at the first of each kind.
-func inDoubt(err error) bool {
-	if marked, ok := err.(*MarkedError); ok && !marked.Final { //nolint:errorlint // This walks the tree itself.
-		return true
-	}
-	if e, ok := err.(interface{ InDoubt() bool }); ok && e.InDoubt() { // A retry.Error.
-		return true
-	}
-	if e, ok := err.(interface{ Timeout() bool }); ok && e.Timeout() { // A context's or a socket's.
-		return true
-	}
-	switch e := err.(type) { //nolint:errorlint // This walks the tree itself.
-	case interface{ Unwrap() error }:
-		if inDoubt(e.Unwrap()) {
-			return true
-		}
-	case interface{ Unwrap() []error }:
-		if slices.ContainsFunc(e.Unwrap(), inDoubt) {
-			return true
-		}
-	}
-	return errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrOutcomeUnknown)
 }

@@ -26,11 +26,12 @@ type flight struct {
 	outcome   []byte        // Set before landed is closed.
 
 	// The lease, which the leader shares with keepLeases.
-	running    atomic.Bool
-	fenced     bool         // Another caller may take the key over. Set before running.
-	leaseStart atomic.Int64 // When the last claim or renewal that succeeded was sent.
-	renewing   atomic.Bool
-	disowned   atomic.Bool
+	running        atomic.Bool
+	fenced         bool         // Another caller may take the key over. Set before running.
+	leaseStart     atomic.Int64 // When the last claim or renewal that succeeded was sent.
+	leaseStartWall atomic.Int64 // The same, on the wall clock.
+	renewing       atomic.Bool
+	disowned       atomic.Bool
 
 	// The work's context.
 	parent context.Context

@@ -32,8 +32,10 @@ func CheckLease(ctx context.Context) error {
 }
 
 func (f *flight) check() error {
-	if f.fenced && f.leaseAge(f.d.now()) >= cancelAfter {
-		f.cancel(ErrNotOwner)
+	// Even work that allows no takeover can suffer one, from a replica that is set up otherwise.
+	if f.disowned.Load() || f.leaseAge(time.Now()) >= cancelAfter {
+		f.fence()
+		return ErrNotOwner
 	}
 	if f.Err() == nil {
 		return nil
@@ -41,11 +43,23 @@ func (f *flight) check() error {
 	return context.Cause(f)
 }
 
+// fence cancels work that another caller may take over. Other work is best left to finish.
+func (f *flight) fence() {
+	if f.fenced {
+		f.cancel(ErrNotOwner)
+	}
+}
+
 // begin starts the work's clock, and the renewal of a lease that was asked for at sent.
-func (f *flight) begin(sent, now time.Duration, fenced bool) {
+func (f *flight) begin(sent time.Time, now time.Duration, fenced bool) {
 	f.began, f.fenced = now, fenced
-	f.leaseStart.Store(int64(sent))
+	f.leasedAt(sent)
 	f.running.Store(true)
+}
+
+func (f *flight) leasedAt(sent time.Time) {
+	f.leaseStart.Store(int64(sent.Sub(f.d.epoch)))
+	f.leaseStartWall.Store(sent.UnixNano())
 }
 
 // end stops the renewals and ends the work's context.
@@ -54,9 +68,11 @@ func (f *flight) end() {
 	f.cancel(nil)
 }
 
-// leaseAge returns how many ticks of the lease are used up, at most.
-func (f *flight) leaseAge(now time.Duration) int64 {
-	return (int64(now) - f.leaseStart.Load()) / int64(f.d.cfg.Lease/leaseTicks)
+// leaseAge returns how many ticks of the lease are used up, at most. It believes the clock
+// that has moved more, since the monotonic one stands still while the machine is suspended.
+func (f *flight) leaseAge(now time.Time) int64 {
+	elapsed := max(int64(now.Sub(f.d.epoch))-f.leaseStart.Load(), now.UnixNano()-f.leaseStartWall.Load())
+	return elapsed / int64(f.d.cfg.Lease/leaseTicks)
 }
 
 // keepLeases renews the lease of all running work, so that short work costs no timer and no goroutine.
@@ -69,14 +85,14 @@ func (d *Deduper) keepLeases() {
 		case <-d.stopped:
 			return
 		}
-		now := d.now()
+		now := time.Now()
 		for _, f := range d.flights.all() {
 			if !f.running.Load() {
 				continue
 			}
 			age := f.leaseAge(now)
-			if f.fenced && age >= cancelAfter {
-				f.cancel(ErrNotOwner)
+			if age >= cancelAfter {
+				f.fence()
 			}
 			if age >= renewAfter && f.renewing.CompareAndSwap(false, true) {
 				d.background.Go(f.renew)
@@ -87,10 +103,10 @@ func (d *Deduper) keepLeases() {
 
 func (f *flight) renew() {
 	defer f.renewing.Store(false)
-	d, sent := f.d, f.d.now()
-	switch err := d.store.Renew(d.stepContext(sent), f.lease()); {
+	d, sent := f.d, time.Now()
+	switch err := d.store.Renew(d.stepContext(sent.Sub(d.epoch)), f.lease()); {
 	case err == nil:
-		f.leaseStart.Store(int64(sent))
+		f.leasedAt(sent)
 	case errors.Is(err, ErrNotOwner):
 		f.disown()
 	default:
@@ -105,8 +121,6 @@ func (f *flight) disown() {
 		return
 	}
 	f.disowned.Store(true)
-	if f.fenced {
-		f.cancel(ErrNotOwner)
-	}
+	f.fence()
 	f.d.flights.land(f, nil)
 }

@@ -49,6 +49,37 @@ func TestAClaimWhoseReplyWasLostIsUndone(t *testing.T) {
 	}
 }
 
+func TestEachOfSeveralLateClaimsIsUndone(t *testing.T) {
+	simulate(t, func(w *world) {
+		r := w.replica(dedupe.Config{})
+		r.set(func(_ context.Context, step string, apply func() error) error {
+			if step != "claim" {
+				return apply()
+			}
+			time.AfterFunc(2*time.Second, func() { _ = apply() })
+			return errDown
+		})
+		for range 3 {
+			r.do(keyed("k"), reply("ran")).wantErr(dedupe.ErrStoreUnavailable)
+			time.Sleep(time.Second / 2)
+		}
+		time.Sleep(time.Minute)
+		w.wantState("k", dedupe.StateAbsent)
+	})
+}
+
+func TestNoWorkBeginsOnAStoreThatIsSlowerThanTheLease(t *testing.T) {
+	simulate(t, func(w *world) {
+		r := w.replica(dedupe.Config{Lease: time.Second})
+		r.set(func(_ context.Context, _ string, apply func() error) error {
+			defer time.Sleep(2 * time.Second)
+			return apply()
+		})
+		r.do(keyed("k"), reply("ran")).wantErr(dedupe.ErrStoreUnavailable)
+		w.wantRuns(0)
+	})
+}
+
 func TestATakeoverWhoseReplyWasLostGoesBackToUnknown(t *testing.T) {
 	simulate(t, func(w *world) {
 		w.leaveUnknown("k")

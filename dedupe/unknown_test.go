@@ -31,6 +31,7 @@ func TestAnUnknownOutcomeIsNeverRunOnAGuess(t *testing.T) {
 		"not done, and then a panic":  {recover: notDone, work: panics, runs: 1, state: dedupe.StateUnknown},
 		"not done, but too slowly":    {recover: after(2*time.Minute, "", dedupe.ErrNotDone), err: dedupe.ErrInProgress, state: dedupe.StateUnknown},
 		"Recover cannot tell":         {recover: after(0, "", errLookup), err: dedupe.ErrOutcomeUnknown, state: dedupe.StateUnknown},
+		"not done, as far as it saw":  {recover: after(0, "", errors.Join(dedupe.ErrNotDone, context.DeadlineExceeded)), err: dedupe.ErrOutcomeUnknown, state: dedupe.StateUnknown},
 		"Recover panics":              {recover: panics, state: dedupe.StateUnknown},
 		"a safe rerun":                {rerunSafe: true, work: reply("ran"), value: "ran", runs: 1, state: dedupe.StateDone},
 		"a safe rerun that fails":     {rerunSafe: true, work: declines, err: errDeclined, runs: 1, state: dedupe.StateUnknown},
@@ -76,17 +77,19 @@ func TestAnOwnerThatCannotRenewStopsBeforeATakeover(t *testing.T) {
 }
 
 func TestCheckLeaseReadsTheClockItself(t *testing.T) {
-	simulate(t, func(w *world) {
-		owner, c := w.replica(dedupe.Config{Lease: 8 * time.Second}), keyed("k")
-		c.RerunSafe = true
-		time.Sleep(time.Second / 2)
-		first := owner.do(c, func(ctx context.Context) (string, error) {
-			time.Sleep(6 * time.Second) // Half a tick before the renewals would notice.
-			return "", dedupe.CheckLease(ctx)
+	for _, allowsTakeover := range []bool{true, false} {
+		simulate(t, func(w *world) {
+			owner, c := w.replica(dedupe.Config{Lease: 8 * time.Second}), keyed("k")
+			c.RerunSafe = allowsTakeover
+			time.Sleep(time.Second / 2)
+			first := owner.do(c, func(ctx context.Context) (string, error) {
+				time.Sleep(6 * time.Second) // Half a tick before the renewals would notice.
+				return "", dedupe.CheckLease(ctx)
+			})
+			owner.set(down)
+			first.wantErr(dedupe.ErrNotOwner)
 		})
-		owner.set(down)
-		first.wantErr(dedupe.ErrNotOwner)
-	})
+	}
 }
 
 func TestALateOwnerCompletesOnlyWhatNobodyTookOver(t *testing.T) {
