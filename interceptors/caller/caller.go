@@ -1,14 +1,9 @@
-// Package caller names who is calling. The name selects the caller's rate limit
-// and scopes its idempotency keys, so that no caller sees another's reply.
-//
-// A name must come from authentication, and must stay the same between attempts:
-// use an account or a service identity, never a bearer token, which a client may
-// refresh while it retries.
 package caller
 
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/peer"
@@ -28,7 +23,11 @@ var (
 // stored with context.WithValue under key.
 func FromContext[K comparable](key K) Func {
 	return func(ctx context.Context) (string, error) {
-		name, _ := ctx.Value(key).(string)
+		value := ctx.Value(key)
+		name, isString := value.(string)
+		if value != nil && !isString {
+			return "", fmt.Errorf("caller: the name in the context is a %T, not a string", value)
+		}
 		if name == "" {
 			return "", errNotInContext
 		}

@@ -21,7 +21,6 @@ type answer struct {
 	reply           any // As a grpc.UnaryHandler returns it.
 	final           *status.Status
 	header, trailer []pair
-	stored          bool // It was decoded from a record.
 }
 
 // A stored answer is a protobuf message with these fields, all of type bytes.
@@ -71,7 +70,7 @@ func appendMessage(dst []byte, number protowire.Number, message proto.Message) (
 }
 
 func (c codec) Decode(data []byte) (answer, error) {
-	a := answer{stored: true}
+	var a answer
 	var replyType protoreflect.FullName
 	if c.method.Descriptor != nil {
 		replyType = c.method.Descriptor.Output().FullName()

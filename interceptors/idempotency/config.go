@@ -43,6 +43,8 @@ type Recovery struct {
 //   - the reply, or an error marked with dedupe.Final, if the work was done;
 //   - dedupe.ErrNotDone if it was not done and no longer can be: the handler then runs;
 //   - any other error if it cannot tell: the duplicate gets OUTCOME_UNKNOWN.
+//
+// Headers and trailers that fn sets are stored and sent only in the first case.
 func Recover[Req, Reply proto.Message](fn func(ctx context.Context, req Req) (Reply, error)) Recovery {
 	if fn == nil {
 		return Recovery{}
@@ -77,6 +79,8 @@ func (r Recoveries) resolve(table methods.Table) (map[*methods.Method]Recovery, 
 		}
 		recovery, request, reply := r[name], m.Descriptor.Input().FullName(), m.Descriptor.Output().FullName()
 		switch {
+		case resolved[m].handler != nil:
+			return nil, fmt.Errorf("%s is listed twice", m.Name)
 		case recovery.handler == nil:
 			return nil, fmt.Errorf("%s has no function; make its Recovery with Recover", m.Name)
 		case m.Streams() || m.Level == method.NoSideEffects:

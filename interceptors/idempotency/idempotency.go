@@ -71,7 +71,8 @@ func (i *Interceptor) intercept(ctx context.Context, req any, info *grpc.UnarySe
 		return reply, unmark(err)
 	}
 
-	c := &call{Context: ctx, method: m, stream: grpc.ServerTransportStreamFromContext(ctx), permit: permit.FromContext(ctx)}
+	c := &call{Context: ctx, method: m, permit: permit.FromContext(ctx)}
+	c.sent.stream = grpc.ServerTransportStreamFromContext(ctx)
 	defer c.end()
 	var got dedupe.Result[answer]
 	if err == nil {
@@ -145,13 +146,13 @@ func (i *Interceptor) do(c *call, key dedupe.Key, req proto.Message, handler grp
 	}
 	if recovers {
 		request.Recover = func(ctx context.Context) (answer, error) {
-			reply, err := recovery.handler(ctx, proto.Clone(req))
-			return c.answer(reply, err)
+			found := &recorder{stream: c.sent.stream, withhold: true}
+			return found.answer(recovery.handler(found.attach(ctx), proto.Clone(req)))
 		}
 	}
-	got, err = dedupe.Do(c.handlerContext(), i.deduper, request, func(ctx context.Context) (answer, error) {
+	got, err = dedupe.Do(c.sent.attach(c), i.deduper, request, func(ctx context.Context) (answer, error) {
 		c.ran = true
-		result, err := c.answer(handler(ctx, req))
+		result, err := c.sent.answer(handler(ctx, req))
 		return result, classify(err, m.Strict || recovers)
 	})
 	if err != nil && !c.ran {

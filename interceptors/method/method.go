@@ -28,7 +28,8 @@ type Spec struct {
 	// everything that it changes, or completes its record in its own transaction.
 	RerunSafe bool
 	// IgnoreFields names request fields that may differ between attempts, such as
-	// "trace.sent_at". They are left out of the fingerprint.
+	// "trace.sent_at". They are left out of the fingerprint. Whether "trace"
+	// itself is set still counts.
 	IgnoreFields []string
 }
 

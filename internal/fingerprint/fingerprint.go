@@ -39,7 +39,7 @@ var ErrTooDeep = fmt.Errorf("the request nests more than %d messages, or %d Any 
 var encoders = sync.Pool{New: func() any {
 	e := new(encoder)
 	e.collect = func(desc protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		e.fields = append(e.fields, field{number: desc.Number(), desc: desc, value: value})
+		e.push(desc.Number(), desc, value)
 		return true
 	}
 	return e
@@ -71,9 +71,20 @@ type encoder struct {
 
 // field is a known field with its value, or an unknown one, whose value is its raw bytes.
 type field struct {
-	number protoreflect.FieldNumber
-	desc   protoreflect.FieldDescriptor
-	value  protoreflect.Value
+	number  protoreflect.FieldNumber
+	arrival int32 // The order among the values of one unknown field has meaning.
+	desc    protoreflect.FieldDescriptor
+	value   protoreflect.Value
+}
+
+func (e *encoder) push(number protoreflect.FieldNumber, desc protoreflect.FieldDescriptor, value protoreflect.Value) {
+	e.fields = append(e.fields, field{number, int32(len(e.fields)), desc, value})
+}
+
+// compareFields is a total order, which spares the cost of a stable sort:
+// a client chooses how many unknown fields there are.
+func compareFields(a, b field) int {
+	return cmp.Or(cmp.Compare(a.number, b.number), cmp.Compare(a.arrival, b.arrival))
 }
 
 func (e *encoder) message(m protoreflect.Message, ignored Mask) {
@@ -84,8 +95,7 @@ func (e *encoder) message(m protoreflect.Message, ignored Mask) {
 	base := len(e.fields)
 	m.Range(e.collect)
 	e.collectUnknown(m.GetUnknown())
-	// Stable, because the order among the values of one unknown field has meaning.
-	slices.SortStableFunc(e.fields[base:], func(a, b field) int { return cmp.Compare(a.number, b.number) })
+	slices.SortFunc(e.fields[base:], compareFields)
 
 	isAny := m.Descriptor().FullName() == "google.protobuf.Any"
 	for i := len(e.fields) - 1; i >= base; i-- {
@@ -114,7 +124,7 @@ func (e *encoder) collectUnknown(raw []byte) {
 		if size < 0 { // Only SetUnknown can make a malformed tail. It counts as it is, last.
 			number, size = protowire.MaxValidNumber, len(raw)
 		}
-		e.fields = append(e.fields, field{number: number, value: protoreflect.ValueOfBytes(raw[:size])})
+		e.push(number, nil, protoreflect.ValueOfBytes(raw[:size]))
 		raw = raw[size:]
 	}
 }

@@ -52,7 +52,8 @@ var undescribed = &Method{Name: "other", Spec: method.Spec{Cost: 1}}
 // Load reads every linked proto and lays specs over them.
 func Load(specs method.Specs) (Table, error) {
 	table := Table{}
-	for file := range protoregistry.GlobalFiles.RangeFiles {
+	// Collected first: RangeFiles holds the registry's lock, and reading an option takes it again.
+	for _, file := range slices.Collect(protoregistry.GlobalFiles.RangeFiles) {
 		for i := range file.Services().Len() {
 			service := file.Services().Get(i)
 			for j := range service.Methods().Len() {

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -53,7 +54,7 @@ func KeyHeaderName(configured string) (string, error) {
 		return "", fmt.Errorf("%q may hold only letters, digits, '_', '.' and '-'", configured)
 	}
 	if strings.HasPrefix(name, "grpc-") || strings.HasSuffix(name, "-bin") ||
-		name == "content-type" || name == "user-agent" || name == "te" {
+		slices.Contains([]string{"connection", "content-type", "host", "te", "user-agent"}, name) {
 		return "", fmt.Errorf("%q has a meaning of its own in gRPC", configured)
 	}
 	return name, nil
