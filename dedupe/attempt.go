@@ -209,7 +209,7 @@ func (a *attempt) finish() {
 		return
 	}
 
-	f.end()
+	f.end(a.ending.step == stepAbandon)
 	switch err := a.d.write(&a.ending); {
 	case errors.Is(err, ErrNotOwner):
 		a.d.log.Warn(f, "dedupe: work ended after its key was taken over or forgotten", a.attrs()...)

@@ -31,6 +31,7 @@ type flight struct {
 	leaseStart     atomic.Int64 // When the last claim or renewal that succeeded was sent.
 	leaseStartWall atomic.Int64 // The same, on the wall clock.
 	renewing       atomic.Bool
+	abandoned      atomic.Bool // The work ended with an unknown outcome.
 	disowned       atomic.Bool
 
 	// The work's context.

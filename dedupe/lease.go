@@ -63,7 +63,10 @@ func (f *flight) leasedAt(sent time.Time) {
 }
 
 // end stops the renewals and ends the work's context.
-func (f *flight) end() {
+func (f *flight) end(abandoned bool) {
+	if abandoned {
+		f.abandoned.Store(true)
+	}
 	f.running.Store(false)
 	f.cancel(nil)
 }
@@ -105,6 +108,9 @@ func (f *flight) renew() {
 	defer f.renewing.Store(false)
 	d, sent := f.d, time.Now()
 	switch err := d.store.Renew(d.stepContext(sent.Sub(d.epoch)), f.lease()); {
+	case err == nil && f.abandoned.Load():
+		// The renewal may have landed after the lease was ended. If this fails, the lease runs out by itself.
+		_ = d.write(&ending{step: stepAbandon, lease: f.lease()})
 	case err == nil:
 		f.leasedAt(sent)
 	case errors.Is(err, ErrNotOwner):

@@ -113,6 +113,21 @@ func TestASlowClaimIsRenewedBeforeTheWorkBegins(t *testing.T) {
 	})
 }
 
+func TestASlowRenewalDoesNotReviveAnEndedLease(t *testing.T) {
+	simulate(t, func(w *world) {
+		r := w.replica(dedupe.Config{Lease: 8 * time.Second})
+		first := r.do(keyed("k"), after(2500*time.Millisecond, "", context.DeadlineExceeded))
+		r.set(func(_ context.Context, _ string, apply func() error) error {
+			r.set(nil) // The first renewal is sent at 2 s.
+			time.Sleep(time.Second)
+			return apply()
+		})
+		first.wantErr(context.DeadlineExceeded)
+		time.Sleep(time.Second)
+		w.wantState("k", dedupe.StateUnknown)
+	})
+}
+
 func TestAnOutcomeIsStoredOnceTheStoreIsBack(t *testing.T) {
 	onBoth(t, dedupe.Config{}, func(_ *world, owner, other replica) {
 		declined := errors.New("declined")

@@ -122,7 +122,6 @@ func TestHandlerHasItsOwnTimeLimit(t *testing.T) {
 			if got := <-ended; got != want {
 				t.Errorf("the handler had %v, want %v", got, want)
 			}
-			time.Sleep(15 * time.Second) // A renewal that was under way can hold the key for one more lease.
 			r.call(order).wantRefusal(wire.OutcomeUnknown)
 		})
 	}
