@@ -16,22 +16,29 @@ GENERATED := gen internal/grpctest/testpb
 # $(call install,PACKAGE@VERSION) installs a tool, unless that version is there already.
 install = @stamp='$(BIN)/.$(notdir $(1))'; [ -e "$$stamp" ] || { GOBIN='$(BIN)' go install $(1) && touch "$$stamp"; }
 
-.PHONY: help test demo bench lint generate check-generated
+.PHONY: help test test-valkey servers demo bench lint generate check-generated
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
 
-test: ## Run every test with the race detector; a skipped test fails
+test: servers ## Run every test with the race detector; a skipped test fails
 	@mkdir -p .tmp
 	{ go test -race -v ./... && go -C bench test -race -v ./...; } > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
 	@grep '^ok' .tmp/test.log
 	@! grep -e '--- SKIP' .tmp/test.log
 
+test-valkey: ## Run the Redis suites on Valkey
+	@scripts/install-servers valkey-server
+	GRPCGUARD_TEST_REDIS=valkey-server go test -race ./dedupe/redisstore ./limiter/redislimit
+
+servers: ## Install Redis, PostgreSQL and PgBouncer for the tests, if they are missing
+	@scripts/install-servers redis-server initdb pgbouncer
+
 demo: ## Charge through duplicates, timeouts, a herd and a crash, then count the ledger
 	GOBIN='$(BIN)' go install ./examples/payment-server ./examples/payment-client
 	@payment-client demo
 
-bench: ## Measure beside the peers and write .tmp/bench.tsv
+bench: servers ## Measure beside the peers and write .tmp/bench.tsv
 	@mkdir -p .tmp
 	go -C bench run . -out ../.tmp/bench.tsv $(ARGS)
 

@@ -1,0 +1,70 @@
+// Package redisscript runs Lua scripts on Redis, many in one round trip.
+package redisscript
+
+import (
+	"context"
+	"crypto/sha1"
+	"encoding/hex"
+	"fmt"
+	"strings"
+
+	"github.com/redis/rueidis"
+)
+
+// Script is a Lua script and the digest by which Redis knows it.
+type Script struct{ source, digest string }
+
+// New returns the Script of source.
+func New(source string) *Script {
+	sum := sha1.Sum([]byte(source))
+	return &Script{source, hex.EncodeToString(sum[:])}
+}
+
+// Call is one run of a script. On a cluster, its keys must share a slot.
+type Call struct {
+	Script     *Script
+	Keys, Args []string
+}
+
+// Run pipelines the calls and returns their results in order. A call that finds the
+// server's script cache empty, as after a restart or a failover, has not run, and is sent
+// again with its source. Nothing else is resent here.
+func Run(ctx context.Context, client rueidis.Client, calls []Call) []rueidis.RedisResult {
+	commands := make(rueidis.Commands, len(calls))
+	for i, c := range calls {
+		commands[i] = client.B().Evalsha().Sha1(c.Script.digest).Numkeys(int64(len(c.Keys))).Key(c.Keys...).Arg(c.Args...).Build()
+	}
+	results := client.DoMulti(ctx, commands...)
+
+	var unknown []int
+	commands = nil
+	for i, result := range results {
+		if err, ok := rueidis.IsRedisErr(result.Error()); ok && err.IsNoScript() {
+			c := calls[i]
+			unknown = append(unknown, i)
+			commands = append(commands, client.B().Eval().Script(c.Script.source).Numkeys(int64(len(c.Keys))).Key(c.Keys...).Arg(c.Args...).Build())
+		}
+	}
+	if len(unknown) > 0 {
+		for j, result := range client.DoMulti(ctx, commands...) {
+			results[unknown[j]] = result
+		}
+	}
+	return results
+}
+
+// KeysPerCall returns how many unrelated keys one call may name: one on a cluster, where they lie in different slots.
+func KeysPerCall(client rueidis.Client) int {
+	if client.Mode() == rueidis.ClientModeCluster {
+		return 1
+	}
+	return 128 // Redis serves nobody else while a script runs.
+}
+
+// CheckPrefix accepts a key prefix that can neither choose a cluster slot nor act as a pattern.
+func CheckPrefix(prefix string) error {
+	if strings.Trim(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:_.-/") != "" {
+		return fmt.Errorf("Config.Prefix may hold only letters, digits and any of :_.-/ but is %q", prefix)
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+//go:build unix
+
+package testserver
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// The login of every PostgreSQL server and PgBouncer here.
+const (
+	PostgresUser     = "grpcguard"
+	PostgresPassword = "loopback-only"
+)
+
+// Postgres is a PostgreSQL server with default durability, or a PgBouncer in front of one.
+type Postgres struct{ *Process }
+
+// StartPostgres makes a new cluster and starts it.
+func StartPostgres() (*Postgres, error) {
+	initdb, err := find("initdb")
+	if err == nil {
+		initdb, err = filepath.EvalSymlinks(initdb) // The server of the same version is beside it.
+	}
+	if err != nil {
+		return nil, err
+	}
+	s, err := newPostgres(map[string]string{"password": PostgresPassword})
+	if err != nil {
+		return nil, err
+	}
+	s.shutdown = syscall.SIGINT // SIGTERM would wait for the clients to leave.
+	setUp := s.prepare(initdb, "-D", "data", "-U", PostgresUser, "--pwfile=password", "--auth=scram-sha-256", "--no-sync", "--no-locale", "-E", "UTF8")
+	if output, err := setUp.CombinedOutput(); err != nil {
+		return nil, errors.Join(fmt.Errorf("initdb: %w\n%s", err, output), s.Close())
+	}
+	return s, s.launch(filepath.Join(filepath.Dir(initdb), "postgres"), "-D", "data", "-p", strconv.Itoa(s.Port),
+		"-c", "listen_addresses=127.0.0.1", "-c", "unix_socket_directories=", "-c", "max_connections=300")
+}
+
+// StartBouncer starts a PgBouncer in transaction mode, in front of all of the server's databases.
+func (s *Postgres) StartBouncer() (*Postgres, error) {
+	program, err := find("pgbouncer")
+	if err != nil {
+		return nil, err
+	}
+	b, err := newPostgres(map[string]string{"users": fmt.Sprintf("%q %q\n", PostgresUser, PostgresPassword)})
+	if err != nil {
+		return nil, err
+	}
+	b.shutdown = syscall.SIGKILL // It has nothing to save.
+	config := fmt.Sprintf(`[databases]
+* = host=127.0.0.1 port=%d
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %d
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = users
+pool_mode = transaction
+default_pool_size = 5
+max_client_conn = 500
+server_round_robin = 1
+`, s.Port, b.Port)
+	if err := os.WriteFile(filepath.Join(b.Dir, "pgbouncer.ini"), []byte(config), 0o644); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, b.launch(program, "pgbouncer.ini")
+}
+
+func newPostgres(files map[string]string) (*Postgres, error) {
+	p, err := newProcess(true)
+	if err != nil {
+		return nil, err
+	}
+	for name, text := range files {
+		if err := os.WriteFile(filepath.Join(p.Dir, name), []byte(text), 0o644); err != nil {
+			return nil, errors.Join(err, p.Close())
+		}
+	}
+	s := &Postgres{p}
+	p.ready = func(ctx context.Context) error { return s.exec(ctx, "SELECT") }
+	return s, nil
+}
+
+// URL returns the postgres:// URL of a database, with the password.
+func (s *Postgres) URL(database string) string {
+	return fmt.Sprintf("postgres://%s:%s@%s/%s?sslmode=disable", PostgresUser, PostgresPassword, s.Addr(), database)
+}
+
+// NewDatabase creates an empty database and returns its name.
+func (s *Postgres) NewDatabase(ctx context.Context) (string, error) {
+	name := "db_" + strings.ToLower(rand.Text())
+	return name, s.exec(ctx, "CREATE DATABASE "+name)
+}
+
+// Crash stops the server without a checkpoint, so that its next start must recover from its log.
+func (s *Postgres) Crash() { s.end(syscall.SIGQUIT) }
+
+func (s *Postgres) exec(ctx context.Context, sql string) error {
+	conn, err := pgconn.Connect(ctx, s.URL("postgres"))
+	if err != nil {
+		return err
+	}
+	return errors.Join(conn.Exec(ctx, sql).Close(), conn.Close(ctx))
+}
