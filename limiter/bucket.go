@@ -16,6 +16,9 @@ import (
 type Bucket struct {
 	meter meter
 	epoch time.Time
+	// front is held by the one waiter that watches the clock. The rest queue for
+	// it, so a crowd does not wake for every token, and one that leaves leaves no gap.
+	front chan struct{}
 	// dry says that the last take was refused. The next is then likely only to
 	// read the state, which cores can do together.
 	dry   atomic.Bool
@@ -32,7 +35,7 @@ func NewBucket(limit Limit) (*Bucket, error) {
 	if err != nil {
 		return nil, fmt.Errorf("limiter: %w", err)
 	}
-	return &Bucket{meter: m, epoch: time.Now()}, nil
+	return &Bucket{meter: m, epoch: time.Now(), front: make(chan struct{}, 1)}, nil
 }
 
 // Allow takes one token if there is one.
@@ -72,8 +75,12 @@ func (b *Bucket) Delay(n int) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
+	return b.delay(cost), nil
+}
+
+func (b *Bucket) delay(cost uint64) time.Duration {
 	m := &b.meter
-	return m.duration(minus(b.state.full.Load()+cost, m.since(b.epoch)+m.capacity)), nil
+	return m.duration(minus(b.state.full.Load()+cost, m.since(b.epoch)+m.capacity))
 }
 
 // Wait blocks until it has taken n tokens or ctx ends. If the tokens can't
@@ -83,27 +90,39 @@ func (b *Bucket) Wait(ctx context.Context, n int) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	first, err := b.Take(ctx, n)
-	if first.OK || err != nil {
+	cost, err := b.meter.cost(n)
+	if err != nil {
 		return err
 	}
-	// Sleeping until its own turn keeps a crowd from waking for every token.
-	for turn := first.RetryAfter; ; turn = 0 {
-		delay, _ := b.Delay(n) // Take has checked n
-		if outlasts(ctx, delay) {
-			return context.DeadlineExceeded
-		}
-		if !outlasts(ctx, turn) {
-			delay = max(delay, turn)
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(delay):
-		}
-		if _, _, ok := b.take(uint64(n) * b.meter.token); ok {
-			return nil
-		}
+	_, _, ok := b.take(cost)
+	for !ok && err == nil {
+		ok, err = b.takeInTurn(ctx, cost)
+	}
+	return err
+}
+
+// takeInTurn queues for the front, sleeps until the tokens are due, and tries once.
+// A waiter that others keep beating to the tokens thus holds up nobody for long.
+func (b *Bucket) takeInTurn(ctx context.Context, cost uint64) (ok bool, err error) {
+	if outlasts(ctx, b.delay(cost)) {
+		return false, context.DeadlineExceeded
+	}
+	select {
+	case <-ctx.Done():
+		return false, ctx.Err()
+	case b.front <- struct{}{}:
+		defer func() { <-b.front }()
+	}
+	delay := b.delay(cost)
+	if outlasts(ctx, delay) {
+		return false, context.DeadlineExceeded
+	}
+	select {
+	case <-ctx.Done():
+		return false, ctx.Err()
+	case <-time.After(delay):
+		_, _, ok = b.take(cost)
+		return ok, nil
 	}
 }
 

@@ -204,8 +204,24 @@ func TestWaitHonoursItsContext(t *testing.T) {
 		time.AfterFunc(time.Millisecond, cancel)
 		check(cancelled, 5, context.Canceled, time.Millisecond)
 
-		// The failed waits took nothing, and the turn that one left behind does not cost this one its deadline.
+		// The failed waits took nothing.
 		check(short, 1, nil, time.Second)
+	})
+}
+
+func TestCancelledWaitersDelayNobody(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, start := must(NewBucket(Limit{10, 1})), time.Now()
+		drain(b.Allow)
+		ctx, cancel := context.WithCancel(t.Context())
+		for range 200 {
+			go func() { _ = b.Wait(ctx, 1) }()
+		}
+		synctest.Wait()
+		time.AfterFunc(time.Millisecond, cancel)
+		if err := b.Wait(t.Context(), 1); err != nil || time.Since(start) != 100*time.Millisecond {
+			t.Errorf("got %v after %v, want the next token, at 100ms", err, time.Since(start))
+		}
 	})
 }
 

@@ -9,6 +9,8 @@ import (
 	"math"
 	"sync"
 	"time"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
 const (
@@ -163,7 +165,7 @@ func (c *Concurrency) Load() (inFlight, queued int) {
 }
 
 func (c *Concurrency) grant(weight int, now time.Duration) Permit {
-	if c.held == 0 && now-c.admitted > c.meanHold+noShow {
+	if c.held == 0 && now-c.admitted > c.meanHold+turns.NoShow {
 		c.promised = 0 // capacity has gone unused, so nobody is coming for the turns
 	}
 	c.held += weight
@@ -197,7 +199,7 @@ func (c *Concurrency) shed(weight int, now time.Duration) error {
 	}
 	turn := max(c.promised, now+drain(c.queue.Len())) + drain(weight)
 	if turn-now >= maxShedHint {
-		return &OverloadedError{scatter(maxShedHint)}
+		return &OverloadedError{turns.Scatter(maxShedHint)}
 	}
 	c.promised = turn
 	return &OverloadedError{turn - now}

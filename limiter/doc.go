@@ -3,7 +3,7 @@
 //
 //   - [Bucket] is one token bucket.
 //   - [Keyed] is a bucket for each key, in bounded memory.
-//   - [Rules] charges a call to several limits, all or none.
+//   - [Rules] charges a call to several limits, all or none. Package redislimit shares them among processes.
 //   - [Concurrency] caps the work in flight, behind a short queue.
 //
 // All are safe for concurrent use.

@@ -15,8 +15,9 @@ const DefaultMaxKeys = 1 << 20
 
 // KeyedConfig configures [NewKeyed].
 type KeyedConfig struct {
-	// MaxKeys caps the keys that have a bucket of their own. Memory is
-	// allocated as they arrive, 55 to 85 bytes each. Default: [DefaultMaxKeys].
+	// MaxKeys caps the keys that have a bucket of their own. Memory is allocated
+	// as they arrive: 55 to 85 bytes each once there are thousands, and up to 700
+	// each for the first few hundred. Default: [DefaultMaxKeys].
 	MaxKeys int
 }
 
@@ -66,7 +67,8 @@ func (k *Keyed) Allow(key string) bool {
 
 // Take is [Bucket.Take] on the key's bucket.
 func (k *Keyed) Take(ctx context.Context, key string, n int) (Decision, error) {
-	return k.decide(ctx, k.identify(key), n)
+	d, _, err := k.decide(ctx, k.identify(key), n)
+	return d, err
 }
 
 // Len returns how many keys have a bucket of their own.
@@ -76,16 +78,17 @@ func (k *Keyed) identify(key string) id {
 	return id{maphash.String(k.seeds[0], key) | 1, maphash.String(k.seeds[1], key)}
 }
 
-func (k *Keyed) decide(ctx context.Context, key id, n int) (Decision, error) {
+func (k *Keyed) decide(ctx context.Context, key id, n int) (Decision, Receipt, error) {
 	cost, err := k.meter.cost(n)
 	if err != nil {
-		return Decision{}, err
+		return Decision{}, Receipt{}, err
 	}
+	refunded := k.shard(key).refunded.Load() // first, so that it counts no refund that the take missed
 	s, now, full, ok := k.take(key, cost)
 	if ok {
-		return Decision{OK: true}, nil
+		return Decision{OK: true}, Receipt{Time: now, Mark: max(full, now) + cost + refunded}, nil
 	}
-	return Decision{RetryAfter: s.hint(ctx, &k.meter, now, full, cost)}, nil
+	return Decision{RetryAfter: s.hint(ctx, &k.meter, now, full, cost)}, Receipt{}, nil
 }
 
 func (k *Keyed) take(key id, cost uint64) (s *state, now, full uint64, ok bool) {
@@ -97,15 +100,6 @@ func (k *Keyed) take(key id, cost uint64) (s *state, now, full uint64, ok bool) 
 		if now, full, ok = s.takeSince(&k.meter, k.epoch, now, cost); full != moved {
 			return s, now, full, ok
 		}
-	}
-}
-
-func (k *Keyed) refund(key id, n int) {
-	sh := k.shard(key)
-	sh.mu.Lock() // keeps the bucket from moving
-	defer sh.mu.Unlock()
-	if s := cmp.Or(sh.find(key), sh.shared(key)); s != nil {
-		s.refund(uint64(n) * k.meter.token)
 	}
 }
 

@@ -6,6 +6,8 @@ import (
 	"math"
 	"math/bits"
 	"time"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
 var (
@@ -62,7 +64,7 @@ func newMeter(l Limit) (meter, error) {
 		return meter{}, fmt.Errorf("Limit.Burst must be from 1 to %d at this rate, not %d", most, l.Burst)
 	}
 	m := meter{burst: l.Burst, token: token, capacity: token * uint64(l.Burst), scale: scale}
-	m.unused = minus(token+m.ticks(noShow), m.capacity)
+	m.unused = minus(token+m.ticks(turns.NoShow), m.capacity)
 	return m, nil
 }
 

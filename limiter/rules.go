@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
 )
 
@@ -52,21 +51,12 @@ type Call struct {
 	Method    string
 }
 
-// Buckets holds the buckets of one rule, in memory or elsewhere.
-type Buckets interface {
-	// Take is [Bucket.Take] on the key's bucket. n is from 1 to the burst.
-	Take(ctx context.Context, key Call, n int) (Decision, error)
-	// Refund gives back what Take has just taken. It should go ahead even if ctx
-	// has ended. If it fails, the tokens come back with the refill.
-	Refund(ctx context.Context, key Call, n int)
-}
-
 // RulesConfig configures [NewRules].
 type RulesConfig struct {
-	// MaxKeys is [KeyedConfig.MaxKeys] for each rule that is kept in memory.
+	// MaxKeys is [KeyedConfig.MaxKeys] for each rule's buckets in memory.
 	MaxKeys int
-	// Open returns the buckets for a rule. Default: a [Keyed] in memory.
-	Open func(Rule) (Buckets, error)
+	// Store shares the buckets with other processes. Default: they are in memory alone.
+	Store Store
 }
 
 // Rules charges each call to all the rules that it falls under, or to none.
@@ -82,12 +72,6 @@ type openRule struct {
 
 // NewRules checks the rules and opens their buckets. No rules means no limit.
 func NewRules(rules []Rule, cfg RulesConfig) (*Rules, error) {
-	if cfg.Open == nil {
-		cfg.Open = func(r Rule) (Buckets, error) {
-			k, err := NewKeyed(r.Limit, KeyedConfig{MaxKeys: cfg.MaxKeys})
-			return memory{k}, err
-		}
-	}
 	open := make([]openRule, len(rules))
 	for i, r := range rules {
 		if err := r.validate(); err != nil {
@@ -97,7 +81,7 @@ func NewRules(rules []Rule, cfg RulesConfig) (*Rules, error) {
 			return nil, fmt.Errorf("limiter: two rules have the Name %q", r.Name)
 		}
 		r.Methods = slices.Clone(r.Methods)
-		buckets, err := cfg.Open(r)
+		buckets, err := cfg.open(r)
 		if err != nil {
 			return nil, fmt.Errorf("rule %q: %w", r.Name, err)
 		}
@@ -111,6 +95,17 @@ func NewRules(rules []Rule, cfg RulesConfig) (*Rules, error) {
 	return &Rules{open}, nil
 }
 
+func (cfg RulesConfig) open(r Rule) (Buckets, error) {
+	k, err := NewKeyed(r.Limit, KeyedConfig{MaxKeys: cfg.MaxKeys})
+	if err != nil {
+		return nil, err
+	}
+	if cfg.Store == nil {
+		return memory{k}, nil
+	}
+	return cfg.Store.Open(r, memory{k})
+}
+
 // Verdict is the answer of [Rules.Take].
 type Verdict struct {
 	Decision
@@ -120,7 +115,7 @@ type Verdict struct {
 
 // Take takes n tokens under each rule that applies to the call. On a refusal or
 // an error it gives back what it took. The error is [ErrInvalidCost],
-// [ErrNeverFits], or one from [Buckets].
+// [ErrNeverFits], or one from the [Store], such as [ErrUnavailable].
 func (rs *Rules) Take(ctx context.Context, call Call, n int) (Verdict, error) {
 	// Checked first, so that no rule invites back a call that another can never admit.
 	for i := range rs.rules {
@@ -130,25 +125,28 @@ func (rs *Rules) Take(ctx context.Context, call Call, n int) (Verdict, error) {
 			}
 		}
 	}
-	for i := range rs.rules {
-		r := &rs.rules[i]
+	return pay(ctx, rs.rules, call, n)
+}
+
+// pay takes from the first rule that applies, and holds its receipt while the rest decide.
+func pay(ctx context.Context, rules []openRule, call Call, n int) (Verdict, error) {
+	for i := range rules {
+		r := &rules[i]
 		if !r.applies(call) {
 			continue
 		}
-		if d, err := r.buckets.Take(ctx, r.key(call), n); err != nil || !d.OK {
-			refund(ctx, rs.rules[:i], call, n)
+		key := r.key(call)
+		d, receipt, err := r.buckets.Take(ctx, key, n)
+		if err != nil || !d.OK {
 			return Verdict{Decision{RetryAfter: d.RetryAfter}, r.Name}, err
 		}
+		rest, err := pay(ctx, rules[i+1:], call, n)
+		if !rest.OK {
+			r.buckets.Refund(ctx, key, n, receipt)
+		}
+		return rest, err
 	}
 	return Verdict{Decision: Decision{OK: true}}, nil
-}
-
-func refund(ctx context.Context, paid []openRule, call Call, n int) {
-	for i := range paid {
-		if r := &paid[i]; r.applies(call) {
-			r.buckets.Refund(ctx, r.key(call), n)
-		}
-	}
 }
 
 func (r *openRule) applies(call Call) bool {
@@ -163,27 +161,4 @@ func (r *openRule) key(call Call) Call {
 		call.Method = ""
 	}
 	return call
-}
-
-// memory is the default Buckets.
-type memory struct{ keyed *Keyed }
-
-func (m memory) Take(ctx context.Context, key Call, n int) (Decision, error) {
-	return m.keyed.decide(ctx, m.identify(key), n)
-}
-
-func (m memory) Refund(_ context.Context, key Call, n int) { m.keyed.refund(m.identify(key), n) }
-
-// identify combines the parts' hashes, since joining the parts would allocate.
-// The rotation keeps the caller and the method from being interchangeable.
-func (m memory) identify(key Call) id {
-	k := m.keyed.identify(key.Caller)
-	if key.Anonymous {
-		k.lo = ^k.lo
-	}
-	if key.Method != "" {
-		method := m.keyed.identify(key.Method)
-		k = id{(k.hi + bits.RotateLeft64(method.hi, 32)) | 1, k.lo + bits.RotateLeft64(method.lo, 32)}
-	}
-	return k
 }

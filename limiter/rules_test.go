@@ -82,20 +82,64 @@ func TestCallThatCanNeverFitGetsNoHint(t *testing.T) {
 
 var errBroken = errors.New("broken")
 
-type brokenBuckets struct{ Buckets }
+// refusing is a Store in which the rule named "remote" refuses every take, after a delay.
+type refusing struct {
+	Buckets
+	delay time.Duration
+	err   error
+}
 
-func (brokenBuckets) Take(context.Context, Call, int) (Decision, error) { return Decision{}, errBroken }
+func (r refusing) Open(rule Rule, local Buckets) (Buckets, error) {
+	if rule.Name == "remote" {
+		return r, nil
+	}
+	return local, nil
+}
+
+func (r refusing) Take(context.Context, Call, int) (Decision, Receipt, error) {
+	time.Sleep(r.delay)
+	return Decision{}, Receipt{}, r.err
+}
+
+// refusedBy returns a limit on each caller, and a wider one that refuses the method "m".
+func refusedBy(store refusing, limit Limit) *Rules {
+	return must(NewRules([]Rule{{"local", PerCaller, limit, nil}, {"remote", Overall, limit, []string{"m"}}}, RulesConfig{Store: store}))
+}
+
+func TestLateRefundInventsNoToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rules := refusedBy(refusing{delay: 50 * time.Millisecond}, Limit{100, 1})
+		go func() { must(rules.Take(t.Context(), Call{Method: "m"}, 1)) }()
+		time.Sleep(49 * time.Millisecond)
+		before := drainCall(t.Context(), rules, Call{})
+		time.Sleep(2 * time.Millisecond)
+		if after := drainCall(t.Context(), rules, Call{}); before != 1 || after != 0 {
+			t.Errorf("admitted %d before the refund and %d after, want 1 and 0", before, after)
+		}
+	})
+}
+
+func TestSlowRefusalsDoNotDrainACaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rules := refusedBy(refusing{delay: 50 * time.Millisecond}, Limit{10, 50})
+		must(rules.Take(t.Context(), Call{}, 40))
+		var wg sync.WaitGroup
+		for range 5 {
+			wg.Go(func() {
+				for range 20 {
+					must(rules.Take(t.Context(), Call{Method: "m"}, 1))
+				}
+			})
+		}
+		wg.Wait()
+		if left := drainCall(t.Context(), rules, Call{}); left != 20 {
+			t.Errorf("%d tokens are left, want the 10 unspent and 10 of refill", left)
+		}
+	})
+}
 
 func TestErrorFromBucketsRefundsEarlierRules(t *testing.T) {
-	limit := Limit{minRate, 5}
-	rules := must(NewRules([]Rule{{"local", PerCaller, limit, nil}, {"remote", Overall, limit, []string{"m"}}}, RulesConfig{
-		Open: func(r Rule) (Buckets, error) {
-			if r.Name == "remote" {
-				return brokenBuckets{}, nil
-			}
-			return memory{must(NewKeyed(r.Limit, KeyedConfig{}))}, nil
-		},
-	}))
+	rules := refusedBy(refusing{err: errBroken}, Limit{minRate, 5})
 	if v, err := rules.Take(t.Context(), Call{Method: "m"}, 3); !errors.Is(err, errBroken) || v != (Verdict{Rule: "remote"}) {
 		t.Errorf("got %+v, %v", v, err)
 	}

@@ -65,6 +65,8 @@ func (t table) add(key id, full uint64) *state {
 
 type shard struct {
 	table atomic.Pointer[table]
+	// refunded is the running total, in ticks, of refunds to the shard's buckets. It is written under mu.
+	refunded atomic.Uint64
 
 	mu       sync.Mutex // guards the rest, and adding to or replacing the table
 	used     int        // slots in the table

@@ -3,23 +3,15 @@ package limiter
 import (
 	"context"
 	"math"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
 // MaxHint is how far ahead refills are handed out as hints. A hint is longer
 // only if the tokens themselves take longer to arrive.
 const MaxHint = 30 * time.Second
-
-const (
-	// noShow is how long a token lies unclaimed before we stop expecting the
-	// caller who was told of it.
-	noShow = 50 * time.Millisecond
-	// lateness is how much callers' arrivals wander: hints travel in whole
-	// milliseconds, and timers fire late.
-	lateness = 2 * time.Millisecond
-)
 
 // Decision is the answer to a take.
 type Decision struct {
@@ -81,15 +73,6 @@ func (s *state) takeSince(m *meter, epoch time.Time, read, cost uint64) (now, fu
 // first would cost a second trip between cores for the compare-and-swap.
 func (s *state) fetch() { s.full.Add(0) }
 
-// refund undoes a take.
-func (s *state) refund(cost uint64) {
-	for {
-		if full := s.full.Load(); s.full.CompareAndSwap(full, minus(full, cost)) {
-			return
-		}
-	}
-}
-
 // hint gives a refused take the next refill that nobody has been told of.
 func (s *state) hint(ctx context.Context, m *meter, now, full, cost uint64) time.Duration {
 	fits := now + m.capacity - cost // the take fits once s.full is no later than this
@@ -100,7 +83,7 @@ func (s *state) hint(ctx context.Context, m *meter, now, full, cost uint64) time
 	}
 	// Where the bucket has no room to save a late caller's refill, the next
 	// caller would be refused for it. Leave a gap between them.
-	step := cost + min(cost/4, minus(m.ticks(lateness), m.capacity-cost))
+	step := cost + min(cost/4, minus(m.ticks(turns.Lateness), m.capacity-cost))
 
 	turn, ok := advance(&s.promised, full, step, inTime)
 	if !ok {
@@ -108,7 +91,7 @@ func (s *state) hint(ctx context.Context, m *meter, now, full, cost uint64) time
 		turn, ok = advance(&s.standby, turn, step, last)
 	}
 	if !ok {
-		return max(m.duration(full-fits), scatter(MaxHint))
+		return max(m.duration(full-fits), turns.Scatter(MaxHint))
 	}
 	return m.duration(turn - fits)
 }
@@ -125,9 +108,4 @@ func advance(line *atomic.Uint64, first, step, last uint64) (turn uint64, ok boo
 			return turn, true
 		}
 	}
-}
-
-// scatter spreads the callers that a full line has no turn for over its far half.
-func scatter(longest time.Duration) time.Duration {
-	return longest - rand.N(longest/2)
 }
