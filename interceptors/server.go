@@ -32,6 +32,8 @@ type ServerConfig struct {
 	Overall limiter.Limit
 	// Rules are further rate limits, such as one on a method for each caller.
 	Rules []limiter.Rule
+	// LimitStore shares the rate limits among replicas: see package redislimit. By default each has its own.
+	LimitStore limiter.Store
 	// MaxKeys caps the buckets of each rule. The default is limiter.DefaultMaxKeys.
 	MaxKeys int
 	// Concurrency caps the handlers that run at once. The default is no cap.
@@ -82,7 +84,7 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 	}()
 	rate, err := ratelimit.New(callerOf, ratelimit.Config{
 		PerCaller: cfg.PerCaller, Overall: cfg.Overall, Rules: cfg.Rules, MaxKeys: cfg.MaxKeys,
-		Methods: cfg.Methods, LimitInfrastructure: cfg.LimitInfrastructure,
+		Store: cfg.LimitStore, Methods: cfg.Methods, LimitInfrastructure: cfg.LimitInfrastructure,
 	})
 	if err != nil {
 		return nil, err

@@ -6,6 +6,9 @@
 // reason RATE_LIMITED, and its own time to come back in google.rpc.RetryInfo and
 // in the trailer grpc-retry-pushback-ms.
 //
+// With [Config.Store], replicas share their buckets. If a store that fails closed
+// is down, calls get Unavailable with the reason STORE_UNAVAILABLE, and a hint.
+//
 // Put the interceptor after authentication, which names the caller, and after
 // go-grpc-middleware's realip if the server is behind a proxy. A call with no name
 // is limited by its IP address, or its /64 network for IPv6.

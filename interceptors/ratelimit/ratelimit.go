@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/method"
@@ -13,6 +15,9 @@ import (
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 )
+
+// storeRetry is the least time that a caller stays away when the store can't decide.
+const storeRetry = time.Second
 
 // Config configures [New]. The zero value limits nothing.
 type Config struct {
@@ -22,6 +27,8 @@ type Config struct {
 	Overall limiter.Limit
 	// Rules are further limits, such as one on a method for each caller.
 	Rules []limiter.Rule
+	// Store shares the buckets among replicas: see package redislimit. Default: each has its own.
+	Store limiter.Store
 	// Methods declares the costs that the protos do not. A call costs 1 by default.
 	Methods method.Specs
 	// MaxKeys caps the buckets of each rule. Past it, new callers share buckets.
@@ -41,7 +48,7 @@ type Interceptor struct {
 	limitInfrastructure bool
 }
 
-// New checks cfg and returns an interceptor whose buckets are full.
+// New checks cfg and returns an interceptor whose own buckets are full.
 func New(callerOf caller.Func, cfg Config) (*Interceptor, error) {
 	if callerOf == nil {
 		return nil, errors.New("ratelimit: the caller function is nil; package caller has some ready")
@@ -55,7 +62,7 @@ func New(callerOf caller.Func, cfg Config) (*Interceptor, error) {
 		return nil, fmt.Errorf("ratelimit: %w", err)
 	}
 	i := &Interceptor{methods: table, messages: map[string]string{}, limitInfrastructure: cfg.LimitInfrastructure}
-	if i.rules, err = limiter.NewRules(rules, limiter.RulesConfig{MaxKeys: cfg.MaxKeys}); err != nil {
+	if i.rules, err = limiter.NewRules(rules, limiter.RulesConfig{MaxKeys: cfg.MaxKeys, Store: cfg.Store}); err != nil {
 		return nil, fmt.Errorf("ratelimit: %w", err)
 	}
 	for _, rule := range rules {
@@ -137,11 +144,17 @@ func (i *Interceptor) admit(ctx context.Context, fullMethod string) error {
 
 	verdict, err := i.rules.Take(ctx, call, m.Cost)
 	switch {
-	case err != nil: // With buckets in memory and a checked cost, it is ErrNeverFits.
+	case verdict.OK:
+		return nil
+	case err == nil:
+		return wire.Hint(ctx, wire.RateLimited, i.messages[verdict.Rule], verdict.RetryAfter)
+	case errors.Is(err, limiter.ErrNeverFits):
 		return wire.Stop(ctx, wire.RateLimited, fmt.Sprintf(
 			"the call costs %d tokens, more than the rate limit %q ever holds; ask the operator to raise its burst", m.Cost, verdict.Rule))
-	case !verdict.OK:
-		return wire.Hint(ctx, wire.RateLimited, i.messages[verdict.Rule], verdict.RetryAfter)
+	case ctx.Err() != nil:
+		return status.FromContextError(ctx.Err()).Err()
 	}
-	return nil
+	// The store has logged the cause, which may name its address.
+	return wire.Hint(ctx, wire.StoreUnavailable,
+		"the server cannot check its rate limits just now, so this attempt did not run; retry after the delay given", wire.Spread(storeRetry))
 }

@@ -1,0 +1,50 @@
+package redislimit
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/grpcguard/grpcguard/internal/warn"
+)
+
+const probeInterval = 250 * time.Millisecond
+
+// beginOutage keeps takes away from Redis until the buckets that failed can be written again.
+// A PING would not do: it succeeds on a server that is full or read-only, and on another node of a cluster.
+func (s *Store) beginOutage(cause error, failed []group) {
+	if !s.outage.CompareAndSwap(nil, &cause) {
+		return
+	}
+	probe := make([]group, len(failed))
+	for i, g := range failed {
+		probe[i].bucket = g.bucket
+	}
+	s.background.Go(func() { s.awaitRecovery(cause, probe) })
+}
+
+func (s *Store) awaitRecovery(err error, probe []group) {
+	start := time.Now()
+	for err != nil && s.closing.Err() == nil {
+		s.report(err)
+		select {
+		case <-s.closing.Done():
+		case <-time.After(probeInterval):
+			ctx, cancel := context.WithTimeout(s.closing, s.cfg.Timeout)
+			err = s.send(ctx, probe)
+			cancel()
+		}
+	}
+	if err == nil {
+		s.cfg.Logger.Info("redislimit: Redis is back, and limits are shared again", slog.Duration("outage", time.Since(start)))
+		s.outage.Store(nil)
+	}
+}
+
+func (s *Store) report(cause error) {
+	message := "redislimit: Redis is unavailable, so this process applies the limits on its own"
+	if s.cfg.FailClosed {
+		message = "redislimit: Redis is unavailable, so limited calls are refused"
+	}
+	s.warn.Warn(s.closing, message, warn.Err(cause))
+}

@@ -1,0 +1,144 @@
+package redislimit
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/rueidis"
+
+	"github.com/grpcguard/grpcguard/internal/batch"
+	"github.com/grpcguard/grpcguard/internal/redisscript"
+	"github.com/grpcguard/grpcguard/internal/setting"
+	"github.com/grpcguard/grpcguard/internal/warn"
+	"github.com/grpcguard/grpcguard/limiter"
+)
+
+const (
+	defaultPrefix  = "grpcguard:limit:"
+	defaultTimeout = 250 * time.Millisecond
+
+	// lanes lets one batch be prepared while Redis runs another.
+	lanes = 2
+	// grace is how long a round trip goes on after its callers have left. rueidis may close
+	// a connection whose deadline passes, and the client may have other users.
+	grace = 2 * time.Second
+	// maxBurst is the most tokens that Lua's doubles count exactly.
+	maxBurst int64 = 1 << 53
+)
+
+// Config configures [New].
+type Config struct {
+	// Prefix starts every key. Services that share a Redis but not their limits
+	// need different ones. Default: "grpcguard:limit:".
+	Prefix string
+	// Timeout is how long Redis has to answer before it counts as down. Default: 250 ms.
+	Timeout time.Duration
+	// FailClosed makes takes return [limiter.ErrUnavailable] while Redis is down.
+	// Default: they are decided from this process's own buckets.
+	FailClosed bool
+	// Logger is told of outages. Default: [slog.Default].
+	Logger *slog.Logger
+}
+
+// Store is a [limiter.Store] on Redis. It is safe for concurrent use.
+type Store struct {
+	client  rueidis.Client
+	cfg     Config
+	warn    *warn.Logger
+	batcher *batch.Batcher[request, answer]
+
+	outage     atomic.Pointer[error] // its cause; nil while Redis is up
+	closing    context.Context
+	stop       context.CancelFunc
+	background sync.WaitGroup
+}
+
+// New returns a Store on client, which stays the caller's to close. It sends nothing yet.
+func New(client rueidis.Client, cfg Config) (*Store, error) {
+	if client == nil {
+		return nil, errors.New("redislimit: the client is nil")
+	}
+	cfg.Prefix, cfg.Logger = cmp.Or(cfg.Prefix, defaultPrefix), cmp.Or(cfg.Logger, slog.Default())
+	if err := cmp.Or(redisscript.CheckPrefix(cfg.Prefix), setting.Default("Timeout", &cfg.Timeout, defaultTimeout)); err != nil {
+		return nil, fmt.Errorf("redislimit: %w", err)
+	}
+	s := &Store{client: client, cfg: cfg, warn: warn.New(cfg.Logger)}
+	s.closing, s.stop = context.WithCancel(context.Background())
+	s.batcher = batch.New(batch.Config[request, answer]{Flush: s.flush, Lanes: lanes, Timeout: cfg.Timeout})
+	return s, nil
+}
+
+// Open implements [limiter.Store].
+func (s *Store) Open(rule limiter.Rule, local limiter.Buckets) (limiter.Buckets, error) {
+	if int64(rule.Limit.Burst) > maxBurst {
+		return nil, fmt.Errorf("redislimit: Limit.Burst must be at most %d, not %d", maxBurst, rule.Limit.Burst)
+	}
+	return &buckets{Rule: rule, store: s, local: local, opened: time.Now()}, nil
+}
+
+// Close waits for the round trips under way, and stops probing. Later takes are
+// decided as in an outage. Call it before closing the client.
+func (s *Store) Close() error {
+	s.batcher.Close()
+	s.stop()
+	s.background.Wait()
+	return nil
+}
+
+// do takes no context, so that no caller's cancellation can pass for an outage.
+func (s *Store) do(r request) (answer, error) {
+	if cause := s.outage.Load(); cause != nil {
+		return answer{}, *cause
+	}
+	a, err := s.batcher.Do(context.Background(), r)
+	if errors.Is(err, batch.ErrBusy) || errors.Is(err, batch.ErrClosed) {
+		s.report(err)
+	}
+	return a, err
+}
+
+func (s *Store) flush(ctx context.Context, steps []*step) error {
+	if cause := s.outage.Load(); cause != nil {
+		return *cause // These steps queued behind the batch that found it.
+	}
+	groups := groupByBucket(steps)
+	err := s.send(ctx, groups)
+	if err != nil {
+		s.beginOutage(err, groups)
+	}
+	return err
+}
+
+// send runs the groups' steps in one round trip, and waits no longer than ctx lasts.
+func (s *Store) send(ctx context.Context, groups []group) error {
+	chunks := slices.Collect(slices.Chunk(groups, redisscript.KeysPerCall(s.client)))
+	calls := make([]redisscript.Call, len(chunks))
+	for i, chunk := range chunks {
+		calls[i] = encode(s.cfg.Prefix, chunk)
+	}
+	// rueidis ignores a context while it waits for another user's dial.
+	replied := make(chan []rueidis.RedisResult, 1)
+	s.background.Go(func() {
+		trip, cancel := context.WithTimeout(s.closing, s.cfg.Timeout+grace)
+		defer cancel()
+		replied <- redisscript.Run(trip, s.client, calls)
+	})
+	select {
+	case <-ctx.Done():
+		return fmt.Errorf("no answer from Redis within %v", s.cfg.Timeout)
+	case results := <-replied:
+		for i, result := range results {
+			if err := decode(result, chunks[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
