@@ -20,7 +20,7 @@ import (
 )
 
 func rows() []row {
-	return []row{bucket(), keyed1k(), keyed1m(), dedupeMemory(), dedupeSQLite(), endToEnd()}
+	return []row{bucket(), keyed1k(), keyed1m(), redisLimitSpread(), redisLimitHot(), redisLimitLone(), dedupeMemory(), dedupeSQLite(), endToEnd()}
 }
 
 type config struct {
