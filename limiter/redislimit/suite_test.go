@@ -163,6 +163,7 @@ func refundsRestore(t *testing.T, start fleet) {
 	rs[0].take(alice, 1)
 	ended, cancel := context.WithCancel(t.Context())
 	cancel()
+	begun := time.Now()
 	count(100, func(i int) bool {
 		d, receipt := rs[i%2].take(alice, 1)
 		if d.OK {
@@ -170,6 +171,8 @@ func refundsRestore(t *testing.T, start fleet) {
 		}
 		return d.OK
 	})
+	// A refund may withhold the refill of the time that it was out, and five can be out at once.
+	time.Sleep(5 * time.Since(begun))
 	if n := rs[1].drain(alice); n != 5 {
 		t.Errorf("%d tokens are left, want 5", n)
 	}
