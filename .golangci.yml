@@ -43,7 +43,7 @@ linters:
         linters: [staticcheck]
       # Examples show the short form of a deferred clean-up.
       - path: example_test\.go$
-        source: ^\s*defer .*\.(Close|RemoveAll)\(
+        source: ^\s*defer .*\.(Close|RemoveAll|Rollback)\(
         linters: [errcheck]
 formatters:
   enable: [gofmt, goimports]

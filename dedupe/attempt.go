@@ -210,6 +210,9 @@ func (a *attempt) finish() {
 	}
 
 	f.end(a.ending.step == stepAbandon)
+	if f.committed.Load() {
+		return
+	}
 	switch err := a.d.write(&a.ending); {
 	case errors.Is(err, ErrNotOwner):
 		a.d.log.Warn(f, "dedupe: work ended after its key was taken over or forgotten", a.attrs()...)

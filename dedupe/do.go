@@ -25,7 +25,7 @@ type Call[T any] struct {
 	// other error leaves the outcome unknown.
 	Recover func(ctx context.Context) (T, error)
 	// RerunSafe lets one caller run the work again when its outcome is unknown. Set it only
-	// if the work passes a DerivedKey to all that it changes.
+	// if the work passes a DerivedKey to all that it changes, or commits with pgstore.Commit.
 	RerunSafe bool
 	// Strict leaves the outcome unknown if the work panics, instead of freeing the key. Recover implies it.
 	Strict bool
@@ -81,6 +81,7 @@ func Do[T any](ctx context.Context, d *Deduper, call Call[T], work func(ctx cont
 	case outcome != nil:
 		return replay(ctx, d, call.Codec, outcome)
 	}
+	a.flight.codec = call.Codec
 	return run(&a, &call, work)
 }
 
@@ -112,8 +113,12 @@ func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)
 	value, err := work(ctx)
 	if err == nil || isFinal(err) {
 		keep(a, call.Codec, value, err)
-	} else {
-		a.ending.giveUp(earlierInDoubt || doubt.In(err) || ctx.Err() != nil)
+		return Result[T]{Value: value}, err
+	}
+	a.ending.giveUp(earlierInDoubt || doubt.In(err) || ctx.Err() != nil)
+	if ctx.fenced && errors.Is(ctx.check(), ErrNotOwner) {
+		// The work was stopped for another to take over, and a retry gets that one's result.
+		err = fmt.Errorf("%w: %w: %w", ErrInProgress, ErrNotOwner, err)
 	}
 	return Result[T]{Value: value}, err
 }
@@ -121,9 +126,7 @@ func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)
 // keep makes a result or a final error the claim's ending.
 func keep[T any](a *attempt, codec Codec[T], value T, final error) {
 	a.ending.complete(outcomeNotKept) // The work is done, even if the codec panics.
-	outcome, err := encode(codec, value, final, a.d.cfg.MaxReplyBytes)
-	if err != nil {
-		a.d.log.Warn(a.flight, "dedupe: a result was not kept", a.attrs(warn.Err(err))...)
+	if !a.flight.committed.Load() {
+		a.ending.complete(encode(a.flight, codec, value, final))
 	}
-	a.ending.complete(outcome)
 }

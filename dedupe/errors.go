@@ -5,6 +5,7 @@ import "errors"
 // Do returns these, perhaps wrapped, when it did not run the work.
 var (
 	// ErrInProgress means that the work is still running under this key. Try again.
+	// Work that fails because it has lost its lease gets it too, with ErrNotOwner.
 	ErrInProgress = errors.New("dedupe: the work under this key is still in progress")
 	// ErrKeyReused means that the key belongs to a request with another fingerprint.
 	ErrKeyReused = errors.New("dedupe: the key was used for a different request")

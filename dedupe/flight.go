@@ -32,10 +32,12 @@ type flight struct {
 	leaseStartWall atomic.Int64 // The same, on the wall clock.
 	renewing       atomic.Bool
 	abandoned      atomic.Bool // The work ended with an unknown outcome.
+	committed      atomic.Bool // The work completed its own record.
 	disowned       atomic.Bool
 
 	// The work's context.
 	parent context.Context
+	codec  any // The call's Codec[T], for CompleteWith, which alone knows T again.
 	began  time.Duration
 	timed  atomic.Pointer[timedContext]
 }

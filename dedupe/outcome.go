@@ -19,17 +19,22 @@ var outcomeNotKept = []byte{kindNotKept}
 
 func replayable(outcome []byte) bool { return len(outcome) > 0 && outcome[0] != kindNotKept }
 
-// encode always returns an outcome to store. The error says why it is outcomeNotKept.
-func encode[T any](codec Codec[T], value T, final error, maxBytes int) (outcome []byte, err error) {
+// encode returns the outcome to store for a flight's result or final error.
+func encode[T any](f *flight, codec Codec[T], value T, final error) (outcome []byte) {
+	var err error
 	if final != nil {
 		outcome = append([]byte{kindError}, final.Error()...)
-	} else if outcome, err = codec.Append(resultPrefix[:1:1], value); err != nil {
-		return outcomeNotKept, err
+	} else {
+		outcome, err = codec.Append(resultPrefix[:1:1], value)
 	}
-	if size := len(outcome) - 1; size > maxBytes {
-		return outcomeNotKept, fmt.Errorf("it takes %d bytes, and Config.MaxReplyBytes is %d", size, maxBytes)
+	if size, limit := len(outcome)-1, f.d.cfg.MaxReplyBytes; err == nil && size > limit {
+		err = fmt.Errorf("it takes %d bytes, and Config.MaxReplyBytes is %d", size, limit)
 	}
-	return outcome, nil
+	if err != nil {
+		f.d.log.Warn(f, "dedupe: a result was not kept", warn.Err(err))
+		return outcomeNotKept
+	}
+	return outcome
 }
 
 // resultPrefix has no spare capacity, so a Codec that appends to it makes the only copy.

@@ -16,17 +16,13 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/dedupetest"
+	"github.com/grpcguard/grpcguard/dedupe/internal/storetest"
 	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+var must, claimOf = storetest.Must, storetest.Claim
 
 func open(t *testing.T, path string) *sqlitestore.Store {
 	t.Helper()
@@ -49,17 +45,12 @@ func count(t *testing.T, db *sql.DB, table string) (rows int) {
 	return rows
 }
 
-func claimOf(name string, lease, ttl time.Duration) dedupe.Claim {
-	key := dedupe.Key{Name: name}
-	return dedupe.Claim{Key: key, Lease: dedupe.Lease{ID: key.ID(), Owner: dedupe.Token{1}, Duration: lease, TTL: ttl}}
-}
-
 func TestConformance(t *testing.T) {
 	dedupetest.Run(t, func(t *testing.T) dedupe.Store { return open(t, filepath.Join(t.TempDir(), "records.db")) })
 }
 
 func TestRecordsSurviveReopeningUnderAnyName(t *testing.T) {
-	path, claim := filepath.Join(t.TempDir(), "my records?mode=memory#100%.db"), claimOf("k", time.Hour, time.Hour)
+	path, claim := filepath.Join(t.TempDir(), "my records?mode=memory#100%.db"), claimOf("k")
 	store := open(t, path)
 	_, err := store.Claim(t.Context(), claim)
 	must(t, errors.Join(err, store.Complete(t.Context(), claim.Lease, []byte("paid")), store.Close()))
@@ -123,20 +114,15 @@ func TestAFileThatCannotBeUsedIsLeftAlone(t *testing.T) {
 func TestExpiryDeletesOnlyExpiredRows(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "records.db")
 	store, db := open(t, path), inspect(t, path)
-	var claims sync.WaitGroup
-	for i := range 1000 {
-		claims.Go(func() {
-			if _, err := store.Claim(t.Context(), claimOf(fmt.Sprint(i), 0, []time.Duration{time.Hour, 1}[min(i, 1)])); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	claims.Wait()
-	for tries := 0; count(t, db, "grpcguard_records") != 1; tries++ {
-		if time.Sleep(50 * time.Millisecond); tries == 600 {
-			t.Fatalf("%d rows are left, want 1", count(t, db, "grpcguard_records"))
+	storetest.Complete(t, store, "kept", "paid")
+	storetest.ClaimExpired(t, store, 1000)
+	storetest.Eventually(t, func() error {
+		if rows := count(t, db, "grpcguard_records"); rows != 1 {
+			return fmt.Errorf("%d rows are left, want 1", rows)
 		}
-	}
+		return nil
+	})
+	storetest.WantOutcome(t, store, "kept", "paid")
 }
 
 func TestOneFailedStepSparesItsBatch(t *testing.T) {
@@ -145,24 +131,11 @@ func TestOneFailedStepSparesItsBatch(t *testing.T) {
 	_, err := inspect(t, path).Exec(`CREATE TRIGGER poison BEFORE INSERT ON grpcguard_records
 		WHEN instr(new.key, CAST('poison' AS BLOB)) BEGIN SELECT raise(ROLLBACK, 'poisoned'); END`)
 	must(t, err)
-
-	var claims sync.WaitGroup
-	for i := range 200 {
-		claims.Go(func() {
-			poisoned := i%20 == 7
-			claim := claimOf(fmt.Sprint(map[bool]string{true: "poison"}[poisoned], i), time.Hour, time.Hour)
-			_, err := store.Claim(t.Context(), claim)
-			record, _ := store.Get(t.Context(), claim.ID)
-			if (err != nil) != poisoned || (record.State == dedupe.StateAbsent) != poisoned {
-				t.Errorf("%s: %v, and the record is %v", claim.Key.Name, err, record.State)
-			}
-		})
-	}
-	claims.Wait()
+	storetest.WantOnlyPoisonRefused(t, store, "poisoned")
 }
 
 func TestAStepGivesUpOnALockedFileAndTheStoreGoesOn(t *testing.T) {
-	path, claim := filepath.Join(t.TempDir(), "records.db"), claimOf("k", time.Hour, time.Hour)
+	path, claim := filepath.Join(t.TempDir(), "records.db"), claimOf("k")
 	store := open(t, path)
 	tx, err := inspect(t, path).Begin()
 	must(t, err)

@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 
-	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/dedupe"
 )
 
 // answer is all that a handler sent: a reply or a final error, and metadata.
@@ -27,14 +27,30 @@ type answer struct {
 // Records depend on them: to change one is to change dedupe.Format.
 const (
 	fieldReply   = 1 // The reply, encoded.
-	fieldType    = 2 // The reply's full name, if no linked proto describes the method.
+	fieldType    = 2 // The reply's full name, unless a linked proto declares it for the method.
 	fieldStatus  = 3 // A google.rpc.Status, in place of a reply.
 	fieldHeader  = 4 // Repeated: a key, a NUL and a value.
 	fieldTrailer = 5 // The same.
 )
 
-// codec is the dedupe.Codec of one method's answers.
-type codec struct{ method *methods.Method }
+// codec is the dedupe.Codec of one call's answers.
+type codec struct{ *call }
+
+// ReplyCodec serves dedupe.CompleteWith, to which a handler gives a bare reply.
+func (c codec) ReplyCodec() dedupe.Codec[any] { return replyCodec{c} }
+
+// replyCodec stores a reply with the metadata that its handler has set so far.
+type replyCodec struct{ answers codec }
+
+func (c replyCodec) Append(dst []byte, reply any) ([]byte, error) {
+	a, _ := c.answers.sent.answer(reply, nil)
+	return c.answers.Append(dst, a)
+}
+
+func (c replyCodec) Decode(data []byte) (any, error) {
+	a, err := c.answers.Decode(data)
+	return a.reply, err
+}
 
 func (c codec) Append(dst []byte, a answer) ([]byte, error) {
 	for _, p := range a.header {
@@ -52,8 +68,8 @@ func (c codec) Append(dst []byte, a answer) ([]byte, error) {
 	if !ok {
 		return nil, fmt.Errorf("the reply is a %T, not a protobuf message", a.reply)
 	}
-	if c.method.Descriptor == nil {
-		dst = appendText(dst, fieldType, string(proto.MessageName(reply)))
+	if name := proto.MessageName(reply); c.method.Descriptor == nil || name != c.method.Descriptor.Output().FullName() {
+		dst = appendText(dst, fieldType, string(name))
 	}
 	return appendMessage(dst, fieldReply, reply)
 }

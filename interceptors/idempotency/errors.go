@@ -34,7 +34,7 @@ var refusals = []struct {
 		"the server cannot check idempotency keys just now, so this attempt did not run; retry with the same key"},
 }
 
-// refusal turns the error of a call whose handler did not run into its answer.
+// refusal turns an error of dedupe's into the call's answer.
 func refusal(ctx context.Context, err error) error {
 	for _, r := range refusals {
 		switch {

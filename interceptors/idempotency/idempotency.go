@@ -141,7 +141,7 @@ func (i *Interceptor) do(c *call, key dedupe.Key, req proto.Message, handler grp
 
 	recovery, recovers := i.recoveries[m]
 	request := dedupe.Call[answer]{
-		Key: key, Fingerprint: sum, Codec: codec{m}, Permit: c.permit,
+		Key: key, Fingerprint: sum, Codec: codec{c}, Permit: c.permit,
 		RerunSafe: m.RerunSafe, Strict: m.Strict,
 	}
 	if recovers {
@@ -155,7 +155,8 @@ func (i *Interceptor) do(c *call, key dedupe.Key, req proto.Message, handler grp
 		result, err := c.sent.answer(handler(ctx, req))
 		return result, classify(err, m.Strict || recovers)
 	})
-	if err != nil && !c.ran {
+	lostKey := errors.Is(err, dedupe.ErrInProgress) && errors.Is(err, dedupe.ErrNotOwner)
+	if err != nil && !c.ran || lostKey {
 		err = refusal(ctx, err)
 	}
 	return got, err

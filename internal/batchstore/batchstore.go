@@ -4,6 +4,7 @@ package batchstore
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
@@ -13,17 +14,22 @@ import (
 // Timeout limits each batch, for callers whose context does not end sooner.
 const Timeout = 5 * time.Second
 
+// longestPause ends the tries of a step on a locked record, after about a second in all.
+const longestPause = 512 * time.Millisecond
+
+var errLocked = errors.New("another transaction keeps the record locked")
+
 // Kind names the method of dedupe.Store that a step stands for.
 type Kind uint8
 
-// The kinds of step.
+// The kinds of step, as the letters by which the stores' scripts know them.
 const (
-	Claim Kind = iota
-	Renew
-	Complete
-	Release
-	Forget
-	Get
+	Claim    Kind = 'c'
+	Renew    Kind = 'n'
+	Complete Kind = 'd'
+	Release  Kind = 'r'
+	Forget   Kind = 'f'
+	Get      Kind = 'g'
 )
 
 // Request is a method's arguments. Those that its Kind does not take are zero.
@@ -33,8 +39,30 @@ type Request struct {
 	Outcome []byte
 }
 
+// Letter returns the step's Kind, or 't' for a claim that may take over.
+func (r *Request) Letter() byte {
+	if r.TakeOver {
+		return 't'
+	}
+	return byte(r.Kind)
+}
+
+// wouldChange reports whether the step has work to do on record.
+func (r *Request) wouldChange(record dedupe.Record) bool {
+	absent := record.State == dedupe.StateAbsent
+	switch r.Kind {
+	case Claim:
+		return absent || r.TakeOver && record.State == dedupe.StateUnknown && record.Fingerprint == r.Fingerprint
+	case Renew, Complete, Release:
+		return !absent && record.State != dedupe.StateDone && record.Owner == r.Owner
+	default:
+		return r.Kind == Forget && !absent
+	}
+}
+
 // Answer says that a step's condition held and its change was made,
-// or else gives the live record that was there, if any.
+// or else gives the live record that is there, if any. A store may pass over a step
+// whose record is locked, and it is then sent again.
 type Answer struct {
 	Changed bool
 	Record  dedupe.Record
@@ -69,7 +97,7 @@ func New(cfg Config) (_ *Steps, closeSteps func()) {
 
 // Claim implements dedupe.Store.
 func (s *Steps) Claim(ctx context.Context, claim dedupe.Claim) (dedupe.Record, error) {
-	answer, err := s.batcher.Do(ctx, Request{Kind: Claim, Claim: claim})
+	answer, err := s.do(ctx, Request{Kind: Claim, Claim: claim})
 	if answer.Changed {
 		return dedupe.Record{State: dedupe.StateRunning, Format: dedupe.Format, Owner: claim.Owner, Fingerprint: claim.Fingerprint}, err
 	}
@@ -93,18 +121,38 @@ func (s *Steps) Release(ctx context.Context, lease dedupe.Lease) error {
 
 // Get implements dedupe.Store.
 func (s *Steps) Get(ctx context.Context, id dedupe.ID) (dedupe.Record, error) {
-	answer, err := s.batcher.Do(ctx, request(Get, dedupe.Lease{ID: id}, nil))
+	answer, err := s.do(ctx, request(Get, dedupe.Lease{ID: id}, nil))
 	return answer.Record, err
 }
 
 // Forget implements dedupe.Store.
 func (s *Steps) Forget(ctx context.Context, id dedupe.ID) error {
-	_, err := s.batcher.Do(ctx, request(Forget, dedupe.Lease{ID: id}, nil))
+	_, err := s.do(ctx, request(Forget, dedupe.Lease{ID: id}, nil))
 	return err
 }
 
+// do sends a step until it is settled. Between tries it is in no batch, so it delays no other.
+func (s *Steps) do(ctx context.Context, r Request) (Answer, error) {
+	for pause := time.Millisecond; ; pause *= 2 {
+		answer, err := s.batcher.Do(ctx, r)
+		switch {
+		case err != nil || answer.Changed || !r.wouldChange(answer.Record):
+			return answer, err
+		case pause > longestPause && r.Kind == Claim && answer.Record.State == dedupe.StateUnknown:
+			return answer, nil // Its owner is probably committing. The caller waits, as for any other.
+		case pause > longestPause:
+			return Answer{}, errLocked
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return Answer{}, ctx.Err()
+		}
+	}
+}
+
 func (s *Steps) asOwner(ctx context.Context, kind Kind, lease dedupe.Lease, outcome []byte) error {
-	answer, err := s.batcher.Do(ctx, request(kind, lease, outcome))
+	answer, err := s.do(ctx, request(kind, lease, outcome))
 	if err == nil && !answer.Changed && (answer.Record.State == dedupe.StateAbsent || answer.Record.Owner != lease.Owner) {
 		return dedupe.ErrNotOwner
 	}

@@ -30,6 +30,9 @@ type Call struct {
 // server's script cache empty, as after a restart or a failover, has not run, and is sent
 // again with its source. Nothing else is resent here.
 func Run(ctx context.Context, client rueidis.Client, calls []Call) []rueidis.RedisResult {
+	if len(calls) == 0 {
+		return nil
+	}
 	commands := make(rueidis.Commands, len(calls))
 	for i, c := range calls {
 		commands[i] = client.B().Evalsha().Sha1(c.Script.digest).Numkeys(int64(len(c.Keys))).Key(c.Keys...).Arg(c.Args...).Build()
@@ -59,6 +62,16 @@ func KeysPerCall(client rueidis.Client) int {
 		return 1
 	}
 	return 128 // Redis serves nobody else while a script runs.
+}
+
+// Lanes returns how many batches to keep in flight. With two, one is prepared while the server
+// runs the other. On a cluster each step goes alone, so that a stalled node delays only its own
+// keys, and the client pipelines the steps that go to one node.
+func Lanes(client rueidis.Client) int {
+	if client.Mode() == rueidis.ClientModeCluster {
+		return 1 << 16
+	}
+	return 2
 }
 
 // CheckPrefix accepts a key prefix that can neither choose a cluster slot nor act as a pattern.

@@ -1,0 +1,52 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+)
+
+// Commit commits tx, and with it the record of the deduplicated work in ctx, whose result is
+// reply. Either both are stored or neither is, so the work takes effect exactly once. Declare
+// the method rerun safe: if its owner dies before the commit, a retry then simply runs it again.
+//
+// Call it in place of tx.Commit, as the handler's last step, and return reply if it succeeds.
+// Response headers and trailers must be set before. The transaction must be in the store's
+// database, and must hold all that the work changes.
+//
+// If another caller has taken the key over, Commit rolls tx back and returns dedupe.ErrNotOwner.
+// In a call with no idempotency key, it only commits.
+func Commit[T any](ctx context.Context, tx pgx.Tx, reply T) error {
+	err := dedupe.CompleteWith(ctx, reply, func(lease dedupe.Lease, outcome []byte) error {
+		tag, err := tx.Exec(ctx, commitSQL, lease.ID[:], lease.Owner[:], outcome, lease.TTL.Microseconds(), lease.Duration.Milliseconds())
+		switch {
+		case err != nil:
+			return err
+		case tag.RowsAffected() == 0:
+			return dedupe.ErrNotOwner
+		}
+		err = tx.Commit(ctx)
+		if err != nil && !errors.Is(err, pgx.ErrTxCommitRollback) && !refused(err) {
+			return dedupe.Unknown(err)
+		}
+		return err
+	})
+	switch {
+	case errors.Is(err, dedupe.ErrNoKey):
+		return tx.Commit(ctx)
+	case err != nil:
+		_ = tx.Rollback(ctx) // If this fails, the transaction has ended or its connection is closed.
+		return fmt.Errorf("pgstore: commit: %w", err)
+	}
+	return nil
+}
+
+// refused reports whether the server answered a commit with a rollback: a conflict, or a deferred constraint.
+func refused(err error) bool {
+	state := sqlState(err)
+	return state == "40001" || state == "40P01" || state != "" && state[:2] == "23"
+}

@@ -1,0 +1,43 @@
+package pgstore
+
+import (
+	"context"
+	"iter"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/batchstore"
+)
+
+// pageRows is how many rows one step of expiry or of listing touches.
+const pageRows = 500
+
+// ListUnknown implements dedupe.Store. It reads the whole table, a page at a time.
+func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, error] {
+	return batchstore.List(func(after *[]byte) (found []dedupe.Unresolved, more bool, err error) {
+		params := []param{{pgtype.ByteaOID, append([]byte{}, *after...)}, {pgtype.Int8OID, pageRows}}
+		err = query(ctx, s.pool, listSQL, params, func(row pgx.Rows) (err error) {
+			more = true
+			var unresolved dedupe.Unresolved
+			var key []byte
+			if err := row.Scan(after, &unresolved.Since, &key); err != nil || key == nil {
+				return err
+			}
+			unresolved.Key, err = dedupe.ParseKey(key)
+			found = append(found, unresolved)
+			return err
+		})
+		return found, more, err
+	})
+}
+
+func (s *Store) expire(ctx context.Context) (more bool, err error) {
+	// Cancelling a query would close its connection, so Close lets this step finish.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), batchstore.Timeout)
+	defer cancel()
+	var visited int
+	err = query(ctx, s.pool, expireSQL, []param{{pgtype.Int8OID, pageRows}}, func(row pgx.Rows) error { return row.Scan(&visited) })
+	return visited == pageRows, err
+}

@@ -1,0 +1,54 @@
+package pgstore
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// schemaVersion is the number of the last sql/schema_N.sql. Each of those files is run once, in order.
+const schemaVersion = 1
+
+// migrate needs the right to create tables only if there is something to create.
+func migrate(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) error {
+	const unprepared = pgx.QueryExecModeSimpleProtocol
+	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{BeginQuery: beginSQL}, func(tx pgx.Tx) error {
+		// Of the replicas that start together, one does the work. None waits for a stalled one for ever.
+		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '60s'; SET LOCAL idle_in_transaction_session_timeout = '30s';
+			SELECT pg_advisory_xact_lock(hashtext('grpcguard_migrations'))`, unprepared); err != nil {
+			return err
+		}
+		var started, fsync bool
+		if err := tx.QueryRow(ctx, `SELECT
+			EXISTS (SELECT FROM pg_tables WHERE tablename = 'grpcguard_migrations' AND schemaname = ANY (current_schemas(false))),
+			current_setting('fsync')::boolean`, unprepared).Scan(&started, &fsync); err != nil {
+			return err
+		}
+		if !fsync {
+			log.WarnContext(ctx, "pgstore: the server has fsync off, so a crash of its machine can lose records")
+		}
+		if !started {
+			if _, err := tx.Exec(ctx, "CREATE TABLE grpcguard_migrations (version integer PRIMARY KEY)", unprepared); err != nil {
+				return err
+			}
+		}
+
+		var version int
+		if err := tx.QueryRow(ctx, "SELECT coalesce(max(version), 0) FROM grpcguard_migrations", unprepared).Scan(&version); err != nil {
+			return err
+		}
+		if version > schemaVersion {
+			return fmt.Errorf("the schema is version %d, and this program knows only %d: upgrade the program", version, schemaVersion)
+		}
+		for version++; version <= schemaVersion; version++ {
+			script := fmt.Sprintf("%s; INSERT INTO grpcguard_migrations VALUES (%d)", source(fmt.Sprint("schema_", version)), version)
+			if err := tx.Conn().PgConn().Exec(ctx, script).Close(); err != nil {
+				return fmt.Errorf("migration %d: %w", version, err)
+			}
+		}
+		return nil
+	})
+}

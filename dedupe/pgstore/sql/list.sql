@@ -1,0 +1,7 @@
+-- Reads $2 rows after the id $1, and returns the unknown ones and the last, whose key is NULL unless it is unknown too.
+SELECT id, lease_end, key FROM (
+    SELECT id, lease_end, CASE WHEN lease_end <= now() AND expires > now() THEN key END AS key, lead(id) OVER (ORDER BY id) AS next
+    FROM (SELECT * FROM grpcguard_records WHERE id > $1 ORDER BY id LIMIT $2) page
+) marked
+WHERE key IS NOT NULL OR next IS NULL
+ORDER BY id

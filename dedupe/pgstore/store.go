@@ -1,0 +1,118 @@
+package pgstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/batchstore"
+	"github.com/grpcguard/grpcguard/internal/expiry"
+)
+
+// lanes is how many of the pool's connections the store's steps use at once. With two,
+// one batch runs while the other waits for the disk, and more would only make batches smaller.
+const lanes = 2
+
+// Config tunes a Store. The zero value is safe.
+type Config struct {
+	// Logger gets warnings. The default is slog.Default.
+	Logger *slog.Logger
+}
+
+// Store is a dedupe.Store in PostgreSQL. It is safe for concurrent use.
+type Store struct {
+	*steps // Through the caller's pool.
+	pool   *pgxpool.Pool
+	// reserved goes through a connection that nothing else can take, so that handlers
+	// which fill the pool cannot cost each other their leases or their outcomes.
+	reserved *steps
+	closers  []func()
+}
+
+type steps = batchstore.Steps
+
+var _ dedupe.Store = (*Store)(nil)
+
+// Open creates or migrates the store's tables, and returns a store that uses pool. It makes one
+// more connection with the pool's settings. The pool stays the caller's: close it after the store.
+func Open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
+	if pool == nil {
+		return nil, errors.New("pgstore: the pool is nil")
+	}
+	if err := migrate(ctx, pool, cmp.Or(cfg.Logger, slog.Default())); err != nil {
+		return nil, fmt.Errorf("pgstore: %w", err)
+	}
+	single := pool.Config()
+	single.MinConns, single.MinIdleConns, single.MaxConns = 1, 0, 1
+	reserve, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), single)
+	if err != nil {
+		return nil, fmt.Errorf("pgstore: %w", err)
+	}
+
+	s := &Store{pool: pool}
+	var closeSteps, closeReserved func()
+	s.steps, closeSteps = through(pool, lanes)
+	s.reserved, closeReserved = through(reserve, 1)
+	s.closers = []func(){expiry.Start(s.expire, cfg.Logger), closeSteps, closeReserved, reserve.Close}
+	return s, nil
+}
+
+func through(pool *pgxpool.Pool, lanes int) (*steps, func()) {
+	return batchstore.New(batchstore.Config{
+		Flush:     func(ctx context.Context, batch []*batchstore.Step) error { return apply(ctx, pool, batch) },
+		Lanes:     lanes,
+		Separable: separable,
+	})
+}
+
+// Close waits for the steps in progress and closes the store's own connection. It always returns nil.
+func (s *Store) Close() error {
+	for _, closer := range s.closers {
+		closer()
+	}
+	return nil
+}
+
+// Renew implements dedupe.Store.
+func (s *Store) Renew(ctx context.Context, lease dedupe.Lease) error {
+	return s.reserved.Renew(ctx, lease)
+}
+
+// Complete implements dedupe.Store.
+func (s *Store) Complete(ctx context.Context, lease dedupe.Lease, outcome []byte) error {
+	return s.orReserved(func(via *steps) error { return via.Complete(ctx, lease, outcome) })
+}
+
+// Release implements dedupe.Store.
+func (s *Store) Release(ctx context.Context, lease dedupe.Lease) error {
+	return s.orReserved(func(via *steps) error { return via.Release(ctx, lease) })
+}
+
+func (s *Store) orReserved(step func(via *steps) error) error {
+	err := step(s.steps)
+	if errors.Is(err, errNoConnection) {
+		return step(s.reserved)
+	}
+	return err
+}
+
+// checkoutTimeout is how long a batch waits for one of a pool's connections.
+const checkoutTimeout = time.Second
+
+var errNoConnection = errors.New("pgstore: the pool gave no connection")
+
+func checkOut(ctx context.Context, pool *pgxpool.Pool) (*pgxpool.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, checkoutTimeout)
+	defer cancel()
+	conn, err := pool.Acquire(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNoConnection, err)
+	}
+	return conn, nil
+}

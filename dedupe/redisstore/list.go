@@ -1,0 +1,79 @@
+package redisstore
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	"github.com/redis/rueidis"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/batchstore"
+	"github.com/grpcguard/grpcguard/internal/redisscript"
+)
+
+const scanCount = 256
+
+// ListUnknown implements dedupe.Store. It scans every key on each primary, and may yield a record twice.
+func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, error] {
+	type cursor struct {
+		left []primary
+		scan uint64
+	}
+	return batchstore.List(func(c *cursor) (found []dedupe.Unresolved, more bool, err error) {
+		if c.left == nil {
+			if c.left, err = primaries(ctx, s.client); err != nil {
+				return nil, false, err
+			}
+		}
+		node := c.left[0].client
+		page, err := node.Do(ctx, node.B().Scan().Cursor(c.scan).Match(s.prefix+"*").Count(scanCount).Build()).AsScanEntry()
+		if err != nil {
+			return nil, false, err
+		}
+		if c.scan = page.Cursor; c.scan == 0 {
+			c.left = c.left[1:]
+		}
+		// A longer name is under another store's prefix, which begins with ours.
+		length := len(s.name(&dedupe.ID{}))
+		found, err = s.unknownAmong(ctx, slices.DeleteFunc(page.Elements, func(name string) bool { return len(name) != length }))
+		return found, len(c.left) > 0, err
+	})
+}
+
+func (s *Store) unknownAmong(ctx context.Context, names []string) (found []dedupe.Unresolved, err error) {
+	var calls []redisscript.Call
+	for keys := range slices.Chunk(names, redisscript.KeysPerCall(s.client)) {
+		calls = append(calls, redisscript.Call{Script: ownerScript, Keys: keys, Args: slices.Repeat([]string{"u", "", "", ""}, len(keys))})
+	}
+	for i, result := range redisscript.Run(ctx, s.client, calls) {
+		_, answers, err := readReply(result, len(calls[i].Keys))
+		if err != nil {
+			return nil, err
+		}
+		for _, answer := range answers {
+			if answer.IsInt64() {
+				continue
+			}
+			unresolved, err := readUnresolved(answer)
+			if err != nil {
+				return nil, err
+			}
+			found = append(found, unresolved)
+		}
+	}
+	return found, nil
+}
+
+func readUnresolved(answer rueidis.RedisMessage) (dedupe.Unresolved, error) {
+	value, err := answer.ToString()
+	if err != nil {
+		return dedupe.Unresolved{}, err
+	}
+	r, err := parseRecord(value)
+	if err != nil {
+		return dedupe.Unresolved{}, err
+	}
+	key, err := dedupe.ParseKey(r.key)
+	return dedupe.Unresolved{Key: key, Since: r.leaseEnd}, err
+}

@@ -1,0 +1,218 @@
+package redisstore_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/rueidis"
+	"go.uber.org/goleak"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/dedupe/dedupetest"
+	"github.com/grpcguard/grpcguard/dedupe/internal/storetest"
+	"github.com/grpcguard/grpcguard/dedupe/redisstore"
+	"github.com/grpcguard/grpcguard/internal/testserver"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var must, claimOf = storetest.Must, storetest.Claim
+
+type server interface {
+	Client() (rueidis.Client, error)
+}
+
+func connect(t *testing.T, s server) rueidis.Client {
+	client, err := s.Client()
+	must(t, err)
+	t.Cleanup(client.Close)
+	return client
+}
+
+func open(t *testing.T, s server, cfg redisstore.Config) *redisstore.Store {
+	store, err := redisstore.Open(t.Context(), connect(t, s), cfg)
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	return store
+}
+
+func start(t *testing.T, args ...string) *testserver.Redis {
+	return testserver.For(t, func() (*testserver.Redis, error) { return testserver.StartRedisWith(args...) })
+}
+
+func command(t *testing.T, s *testserver.Redis, words ...string) rueidis.RedisMessage {
+	t.Helper()
+	reply, err := s.Command(t.Context(), words...)
+	must(t, err)
+	return reply
+}
+
+func TestConformance(t *testing.T) {
+	for name, s := range map[string]server{"one server": start(t), "cluster": testserver.For(t, testserver.StartCluster)} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			dedupetest.Run(t, func(t *testing.T) dedupe.Store { return open(t, s, redisstore.Config{}) })
+		})
+	}
+}
+
+func TestOutages(t *testing.T) {
+	s := start(t)
+	storetest.Outages(t, s, func(t *testing.T) dedupe.Store { return open(t, s, redisstore.Config{}) })
+}
+
+func TestRecordsReplayAfterTheScriptCacheIsLost(t *testing.T) {
+	s := start(t)
+	store := open(t, s, redisstore.Config{})
+	storetest.Complete(t, store, "k", "paid")
+	command(t, s, "SCRIPT", "FLUSH")
+	storetest.WantOutcome(t, store, "k", "paid")
+}
+
+func TestAServerThatMayLoseRecordsIsRefusedWithTheRemedy(t *testing.T) {
+	for remedy, args := range map[string][]string{
+		"maxmemory-policy noeviction": {"--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru"},
+		"appendonly yes":              {"--appendonly", "no"},
+		"did not answer INFO":         {"--rename-command", "INFO", "HIDDEN"},
+	} {
+		s := start(t, args...)
+		if _, err := redisstore.Open(t.Context(), connect(t, s), redisstore.Config{}); err == nil || !strings.Contains(err.Error(), remedy) {
+			t.Errorf("%v: got %v, want %q", args, err, remedy)
+		}
+		storetest.Complete(t, open(t, s, redisstore.Config{AcceptRecordLoss: true}), "k", "paid")
+	}
+}
+
+func TestAReplicaCanStandInForAOF(t *testing.T) {
+	primary := start(t, "--appendonly", "no", "--repl-diskless-sync-delay", "0")
+	replica := start(t, "--appendonly", "no", "--replicaof", "127.0.0.1", fmt.Sprint(primary.Port))
+	client := connect(t, primary)
+	storetest.Eventually(t, func() error {
+		store, err := redisstore.Open(t.Context(), client, redisstore.Config{})
+		if err != nil {
+			return err
+		}
+		return store.Close()
+	})
+	if _, err := redisstore.Open(t.Context(), connect(t, replica), redisstore.Config{}); err == nil || !strings.Contains(err.Error(), "replica") {
+		t.Errorf("opening a replica returned %v", err)
+	}
+}
+
+func TestOnACluster(t *testing.T) {
+	cluster := testserver.For(t, testserver.StartCluster)
+	store, last := open(t, cluster, redisstore.Config{}), cluster.Nodes[2]
+
+	t.Run("records spread over the nodes, whatever their keys say", func(t *testing.T) {
+		for i := range 90 {
+			storetest.Complete(t, store, fmt.Sprint("{tag}", i), "paid")
+		}
+		for _, node := range cluster.Nodes {
+			reply := command(t, node, "DBSIZE")
+			if keys, _ := reply.AsInt64(); keys < 10 {
+				t.Errorf("a node holds %d of 90 records", keys)
+			}
+		}
+	})
+	t.Run("a stalled node delays only its own keys", func(t *testing.T) {
+		reply := command(t, last, "DBSIZE")
+		stalled, _ := reply.AsInt64()
+		last.Pause()
+		answered := make(chan struct{}, 90)
+		var reads sync.WaitGroup
+		for i := range 90 {
+			reads.Go(func() {
+				if _, err := store.Get(t.Context(), claimOf(fmt.Sprint("{tag}", i)).ID); err != nil {
+					t.Error(err)
+				}
+				answered <- struct{}{}
+			})
+		}
+		for range 90 - stalled {
+			<-answered
+		}
+		last.Resume()
+		reads.Wait()
+	})
+	t.Run("every primary is checked", func(t *testing.T) {
+		command(t, last, "CONFIG", "SET", "maxmemory-policy", "allkeys-lru")
+		if _, err := redisstore.Open(t.Context(), connect(t, cluster), redisstore.Config{}); err == nil || !strings.Contains(err.Error(), last.Addr()) {
+			t.Errorf("got %v, want the node %s named", err, last.Addr())
+		}
+	})
+}
+
+func TestAFullServerRefusesOnlyNewKeys(t *testing.T) {
+	s := start(t)
+	store, running := open(t, s, redisstore.Config{}), claimOf("running")
+	storetest.Complete(t, store, "done", "paid")
+	_, err := store.Claim(t.Context(), running)
+	must(t, err)
+
+	command(t, s, "CONFIG", "SET", "maxmemory", "1")
+	if _, err := store.Claim(t.Context(), claimOf("new")); !errors.Is(err, dedupe.ErrStoreFull) {
+		t.Errorf("a new key got %v, want ErrStoreFull", err)
+	}
+	storetest.WantOutcome(t, store, "done", "paid")
+	must(t, errors.Join(store.Renew(t.Context(), running.Lease), store.Complete(t.Context(), running.Lease, []byte("also paid"))))
+	storetest.WantOutcome(t, store, "running", "also paid")
+}
+
+// onlyKey returns the name of the one key on a server.
+func onlyKey(t *testing.T, s *testserver.Redis) string {
+	reply := command(t, s, "RANDOMKEY")
+	name, err := reply.ToString()
+	must(t, err)
+	return name
+}
+
+func TestAKeyThatHoldsSomethingElseRunsNothingAndSparesItsBatch(t *testing.T) {
+	s := start(t)
+	store := open(t, s, redisstore.Config{})
+	storetest.Complete(t, store, "poison", "paid")
+	name := onlyKey(t, s)
+	for cause, write := range map[string][]string{
+		"format 2":               {"SET", name, "\x02from a later version"},
+		"does not hold a record": {"SET", name, "\x01cut short"},
+		"WRONGTYPE":              {"LPUSH", name, "a list"},
+	} {
+		command(t, s, "DEL", name)
+		command(t, s, write...)
+		storetest.WantOnlyPoisonRefused(t, store, cause)
+	}
+}
+
+func TestPrefixesKeepServicesApart(t *testing.T) {
+	s := start(t)
+	outer, inner := open(t, s, redisstore.Config{Prefix: "a:"}), open(t, s, redisstore.Config{Prefix: "a:b:"})
+	claim := claimOf("k")
+	claim.Duration = 0
+	_, err := inner.Claim(t.Context(), claim)
+	must(t, err)
+	for unresolved, err := range outer.ListUnknown(t.Context()) {
+		t.Errorf("another service's record was listed: %v, %v", unresolved, err)
+	}
+	storetest.Complete(t, outer, "k", "paid")
+
+	if _, err := redisstore.Open(t.Context(), connect(t, s), redisstore.Config{Prefix: "{a}"}); err == nil || !strings.Contains(err.Error(), "Prefix") {
+		t.Errorf("a prefix with braces got %v", err)
+	}
+}
+
+func TestAStepGivesUpOnAStalledServer(t *testing.T) {
+	s := start(t)
+	store := open(t, s, redisstore.Config{})
+	s.Pause()
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := store.Claim(ctx, claimOf("k")); err == nil {
+		t.Error("a stalled server answered")
+	}
+	s.Resume()
+	storetest.Complete(t, store, "other", "paid")
+}
