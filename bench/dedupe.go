@@ -3,49 +3,65 @@ package main
 import (
 	"context"
 	"crypto/sha256"
+	_ "embed"
 	"fmt"
-	"path/filepath"
+	"io"
 	"sync"
 
 	"golang.org/x/sync/singleflight"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
 )
 
 const replyBytes = 200
 
+// The statements of the peers on SQLite and on PostgreSQL.
+var (
+	//go:embed sql/claim.sql
+	claimSQL string
+	//go:embed sql/complete.sql
+	completeSQL string
+	//go:embed sql/replay.sql
+	replaySQL string
+)
+
 func dedupeMemory() row {
 	return row{
 		name: "dedupe-memory", target: 2, callers: allCores(),
-		ours: func(t *turn) error {
-			store, err := dedupe.NewMemoryStore(dedupe.MemoryConfig{})
-			if err != nil {
-				return err
-			}
-			t.closeLater(store)
-			return ourDedupe(t, store)
-		},
+		ours:  ourDedupeOn(openMemoryStore),
 		peers: []side{{"singleflight + sync.Map", singleflightDedupe}},
 	}
 }
 
-func dedupeSQLite() row {
-	return row{
-		name: "dedupe-sqlite", target: 4, callers: 64,
-		ours: func(t *turn) error {
-			dir, err := t.tempDir()
-			if err != nil {
-				return err
-			}
-			store, err := sqlitestore.Open(context.Background(), filepath.Join(dir, "records.db"), sqlitestore.Config{})
-			if err != nil {
-				return err
-			}
+// An opener returns an empty store that lasts as long as the turn.
+type opener func(*turn) (dedupe.Store, error)
+
+func openMemoryStore(t *turn) (dedupe.Store, error) {
+	return keep(t)(dedupe.NewMemoryStore(dedupe.MemoryConfig{}))
+}
+
+type closingStore interface {
+	dedupe.Store
+	io.Closer
+}
+
+// keep takes a constructor's results, and closes the store when the turn ends.
+func keep(t *turn) func(closingStore, error) (dedupe.Store, error) {
+	return func(store closingStore, err error) (dedupe.Store, error) {
+		if err == nil {
 			t.closeLater(store)
-			return ourDedupe(t, store)
-		},
-		peers: []side{{"two SQLite statements", sqliteDedupe}},
+		}
+		return store, err
+	}
+}
+
+func ourDedupeOn(open opener) func(*turn) error {
+	return func(t *turn) error {
+		store, err := open(t)
+		if err != nil {
+			return err
+		}
+		return ourDedupe(t, store)
 	}
 }
 

@@ -7,19 +7,29 @@ import (
 	"errors"
 	"path/filepath"
 
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
 	"github.com/grpcguard/grpcguard/internal/sqlitefile"
 )
 
-var (
-	//go:embed sql/sqlite_schema.sql
-	sqliteSchema string
-	//go:embed sql/sqlite_claim.sql
-	sqliteClaim string
-	//go:embed sql/sqlite_complete.sql
-	sqliteComplete string
-	//go:embed sql/sqlite_replay.sql
-	sqliteReplay string
-)
+//go:embed sql/sqlite_schema.sql
+var sqliteSchema string
+
+func dedupeSQLite() row {
+	return row{
+		name: "dedupe-sqlite", target: 4, callers: 64,
+		ours:  ourDedupeOn(openSQLiteStore),
+		peers: []side{{"two SQLite statements", sqliteDedupe}},
+	}
+}
+
+func openSQLiteStore(t *turn) (dedupe.Store, error) {
+	dir, err := t.tempDir()
+	if err != nil {
+		return nil, err
+	}
+	return keep(t)(sqlitestore.Open(context.Background(), filepath.Join(dir, "records.db"), sqlitestore.Config{}))
+}
 
 // sqliteDedupe commits one prepared statement to claim a key, and one to complete it.
 func sqliteDedupe(t *turn) error {
@@ -38,9 +48,9 @@ func sqliteDedupe(t *turn) error {
 	t.closeLater(db)
 	db.SetMaxOpenConns(1) // SQLite has one writer. More connections would sleep in its busy handler.
 
-	claim, claimErr := db.Prepare(sqliteClaim)
-	complete, completeErr := db.Prepare(sqliteComplete)
-	replay, replayErr := db.Prepare(sqliteReplay)
+	claim, claimErr := db.Prepare(claimSQL)
+	complete, completeErr := db.Prepare(completeSQL)
+	replay, replayErr := db.Prepare(replaySQL)
 	if err := errors.Join(claimErr, completeErr, replayErr); err != nil {
 		return err
 	}

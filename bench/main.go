@@ -20,7 +20,10 @@ import (
 )
 
 func rows() []row {
-	return []row{bucket(), keyed1k(), keyed1m(), redisLimitSpread(), redisLimitHot(), redisLimitLone(), dedupeMemory(), dedupeSQLite(), endToEnd()}
+	return []row{
+		bucket(), keyed1k(), keyed1m(), redisLimitSpread(), redisLimitHot(), redisLimitLone(),
+		dedupeMemory(), dedupeSQLite(), dedupeRedis(), dedupePostgres(), endToEnd(),
+	}
 }
 
 type config struct {

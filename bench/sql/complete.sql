@@ -1,0 +1,1 @@
+UPDATE records SET reply = $2 WHERE key = $1

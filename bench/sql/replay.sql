@@ -1,0 +1,1 @@
+SELECT reply FROM records WHERE key = $1

@@ -1,1 +1,0 @@
-UPDATE records SET reply = ?2 WHERE key = ?1

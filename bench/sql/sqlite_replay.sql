@@ -1,1 +1,0 @@
-SELECT reply FROM records WHERE key = ?1
