@@ -59,8 +59,12 @@ func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) er
 		records[id] = batchstore.Record(format, owner, fingerprint, outcome, leaseIsLive)
 		return err
 	})
-	if sqlState(err) == diskFull {
+	switch state := sqlState(err); {
+	case state == diskFull:
 		return fmt.Errorf("%w: %w", dedupe.ErrStoreFull, err)
+	case state == lockTimeout && n == 1:
+		steps[0].Out = batchstore.Answer{Locked: true}
+		return nil
 	}
 	for _, step := range steps {
 		step.Out.Record = records[step.In.ID]
@@ -68,7 +72,7 @@ func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) er
 	return err
 }
 
-const diskFull = "53100"
+const diskFull, lockTimeout = "53100", "55P03"
 
 // separable reports whether one step may have failed a batch, rather than the server or the connection.
 func separable(err error) bool {
@@ -80,7 +84,7 @@ func separable(err error) bool {
 	case "22", "23", "40", "54", "P0", "XX": // Bad data, a constraint, a deadlock, a limit, a trigger, a damaged row.
 		return true
 	}
-	return state == "55P03" || state == diskFull // The first is lock_timeout.
+	return state == lockTimeout || state == diskFull
 }
 
 func sqlState(err error) string {

@@ -16,7 +16,8 @@ import (
 //
 // Call it in place of tx.Commit, as the handler's last step, and return reply if it succeeds.
 // Response headers and trailers must be set before. The transaction must be in the store's
-// database, and must hold all that the work changes.
+// database, must not be nested in another, and must hold all that the work changes. Above READ
+// COMMITTED it must end within a quarter of the lease, or it conflicts with the lease's renewal.
 //
 // If another caller has taken the key over, Commit rolls tx back and returns dedupe.ErrNotOwner.
 // In a call with no idempotency key, it only commits.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -21,6 +22,10 @@ const lanes = 2
 
 // Config tunes a Store. The zero value is safe.
 type Config struct {
+	// Reserve is a small pool that nothing else uses, for renewing leases. The default is one
+	// connection with the main pool's settings. Behind PgBouncer that reserves nothing, so if
+	// your transactions can fill its pool, give a direct connection or another PgBouncer pool.
+	Reserve *pgxpool.Pool
 	// Logger gets warnings. The default is slog.Default.
 	Logger *slog.Logger
 }
@@ -39,8 +44,8 @@ type steps = batchstore.Steps
 
 var _ dedupe.Store = (*Store)(nil)
 
-// Open creates or migrates the store's tables, and returns a store that uses pool. It makes one
-// more connection with the pool's settings. The pool stays the caller's: close it after the store.
+// Open creates or migrates the store's tables, and returns a store that uses pool.
+// The pool stays the caller's: close it after the store.
 func Open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("pgstore: the pool is nil")
@@ -48,18 +53,21 @@ func Open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	if err := migrate(ctx, pool, cmp.Or(cfg.Logger, slog.Default())); err != nil {
 		return nil, fmt.Errorf("pgstore: %w", err)
 	}
-	single := pool.Config()
-	single.MinConns, single.MinIdleConns, single.MaxConns = 1, 0, 1
-	reserve, err := pgxpool.NewWithConfig(context.WithoutCancel(ctx), single)
-	if err != nil {
-		return nil, fmt.Errorf("pgstore: %w", err)
+	s, reserve := &Store{pool: pool}, cfg.Reserve
+	if reserve == nil {
+		small := pool.Config()
+		// The second takes over while pgx is still closing a first that has died silently.
+		small.MinConns, small.MinIdleConns, small.MaxConns = 1, 0, 2
+		var err error
+		if reserve, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), small); err != nil {
+			return nil, fmt.Errorf("pgstore: %w", err)
+		}
+		s.closers = append(s.closers, reserve.Close)
 	}
-
-	s := &Store{pool: pool}
 	var closeSteps, closeReserved func()
 	s.steps, closeSteps = through(pool, lanes)
 	s.reserved, closeReserved = through(reserve, 1)
-	s.closers = []func(){expiry.Start(s.expire, cfg.Logger), closeSteps, closeReserved, reserve.Close}
+	s.closers = append(s.closers, closeReserved, closeSteps, expiry.Start(s.expire, cfg.Logger))
 	return s, nil
 }
 
@@ -73,7 +81,7 @@ func through(pool *pgxpool.Pool, lanes int) (*steps, func()) {
 
 // Close waits for the steps in progress and closes the store's own connection. It always returns nil.
 func (s *Store) Close() error {
-	for _, closer := range s.closers {
+	for _, closer := range slices.Backward(s.closers) {
 		closer()
 	}
 	return nil
@@ -81,23 +89,24 @@ func (s *Store) Close() error {
 
 // Renew implements dedupe.Store.
 func (s *Store) Renew(ctx context.Context, lease dedupe.Lease) error {
-	return s.reserved.Renew(ctx, lease)
+	return either(s.reserved, s.steps, func(via *steps) error { return via.Renew(ctx, lease) })
 }
 
 // Complete implements dedupe.Store.
 func (s *Store) Complete(ctx context.Context, lease dedupe.Lease, outcome []byte) error {
-	return s.orReserved(func(via *steps) error { return via.Complete(ctx, lease, outcome) })
+	return either(s.steps, s.reserved, func(via *steps) error { return via.Complete(ctx, lease, outcome) })
 }
 
 // Release implements dedupe.Store.
 func (s *Store) Release(ctx context.Context, lease dedupe.Lease) error {
-	return s.orReserved(func(via *steps) error { return via.Release(ctx, lease) })
+	return either(s.steps, s.reserved, func(via *steps) error { return via.Release(ctx, lease) })
 }
 
-func (s *Store) orReserved(step func(via *steps) error) error {
-	err := step(s.steps)
+// either takes an owner's step through whichever pool has a connection.
+func either(first, second *steps, step func(via *steps) error) error {
+	err := step(first)
 	if errors.Is(err, errNoConnection) {
-		return step(s.reserved)
+		return step(second)
 	}
 	return err
 }

@@ -125,6 +125,37 @@ func TestALockedRowDelaysNoOtherKey(t *testing.T) {
 	}
 }
 
+func TestARivalsUncommittedClaimFailsNoOtherKey(t *testing.T) {
+	db := connect(t, databaseURL())
+	store, blocked := db.open(), claimOf("50")
+	db.hold(fmt.Sprintf(`INSERT INTO grpcguard_records VALUES (now(), now(), now(), 1, '\x%x', '', '')`, blocked.ID))
+	var claims sync.WaitGroup
+	for i := range 200 {
+		claims.Go(func() {
+			claim := claimOf(fmt.Sprint(i))
+			if _, err := store.Claim(t.Context(), claim); (err != nil) != (claim.ID == blocked.ID) {
+				t.Errorf("claim %d: %v", i, err)
+			}
+		})
+	}
+	claims.Wait()
+}
+
+func TestAReserveRenewsLeasesWhilePgBouncerIsFull(t *testing.T) {
+	url, bouncer := databaseURL(), testserver.For(t, server.StartBouncer)
+	db := connect(t, strings.Replace(url, server.Addr(), bouncer.Addr(), 1)+"&pool_max_conns=10")
+	store, err := pgstore.Open(t.Context(), db.Pool, pgstore.Config{Reserve: connect(t, url).Pool})
+	must(t, err)
+	t.Cleanup(func() { must(t, store.Close()) })
+	running := claimOf("running")
+	_, err = store.Claim(t.Context(), running)
+	must(t, err)
+	for range 5 { // All of PgBouncer's connections.
+		db.hold("SELECT")
+	}
+	must(t, store.Renew(t.Context(), running.Lease))
+}
+
 func TestOneFailedStepSparesItsBatch(t *testing.T) {
 	db := connect(t, databaseURL())
 	store := db.open()

@@ -79,7 +79,7 @@ func (b *Batcher[In, Out]) Do(ctx context.Context, in In) (out Out, err error) {
 	}
 	if leads {
 		defer b.handOver()
-		b.flush(ctx, []*Step[In, Out]{step})
+		_ = b.flush(ctx, []*Step[In, Out]{step}) // The step holds the error too.
 		return step.Out, step.Err
 	}
 	select {
@@ -126,10 +126,7 @@ func (b *Batcher[In, Out]) handOver() {
 
 func (b *Batcher[In, Out]) drain(steps []*Step[In, Out]) {
 	for ; steps != nil; steps = b.next() {
-		b.flush(context.Background(), steps)
-		for _, step := range steps {
-			close(step.done)
-		}
+		b.settle(steps)
 		runtime.Gosched() // The callers just woken often have another step to add.
 	}
 }
@@ -144,7 +141,7 @@ func (b *Batcher[In, Out]) next() (steps []*Step[In, Out]) {
 			break
 		}
 		taken++
-		if step.ctx.Err() != nil {
+		if step.abandoned() {
 			continue
 		}
 		if steps == nil {
@@ -163,22 +160,37 @@ func (b *Batcher[In, Out]) next() (steps []*Step[In, Out]) {
 	return steps
 }
 
-func (b *Batcher[In, Out]) flush(ctx context.Context, steps []*Step[In, Out]) {
-	limited, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
-	err := b.cfg.Flush(limited, steps)
-	cancel()
-	if err == nil {
+// settle sends queued steps and wakes their callers. Each half of a failed batch is
+// answered as soon as it is settled, and is not sent again for callers who have left.
+func (b *Batcher[In, Out]) settle(steps []*Step[In, Out]) {
+	if len(steps) == 0 {
 		return
 	}
-	split := len(steps) > 1 && b.cfg.Separable != nil && b.cfg.Separable(err)
-	if split {
-		err = nil
+	err := b.flush(context.Background(), steps)
+	if err == nil || len(steps) == 1 || b.cfg.Separable == nil || !b.cfg.Separable(err) {
+		for _, step := range steps {
+			close(step.done)
+		}
+		return
 	}
 	for _, step := range steps {
-		step.Out, step.Err = *new(Out), err
+		step.Err = nil
 	}
-	if split {
-		b.flush(ctx, steps[:len(steps)/2])
-		b.flush(ctx, steps[len(steps)/2:])
+	for _, half := range [][]*Step[In, Out]{steps[:len(steps)/2], steps[len(steps)/2:]} {
+		b.settle(slices.DeleteFunc(half, (*Step[In, Out]).abandoned))
 	}
+}
+
+func (s *Step[In, Out]) abandoned() bool { return s.ctx.Err() != nil }
+
+func (b *Batcher[In, Out]) flush(ctx context.Context, steps []*Step[In, Out]) error {
+	ctx, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
+	defer cancel()
+	err := b.cfg.Flush(ctx, steps)
+	if err != nil {
+		for _, step := range steps {
+			step.Out, step.Err = *new(Out), err
+		}
+	}
+	return err
 }

@@ -102,6 +102,19 @@ func TestAFailedBatchIsSplitOnlyIfOneStepMayBeAtFault(t *testing.T) {
 	}
 }
 
+func TestASplitBatchIsNotSentAgainForCallersWhoLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := newDoubler(t, Config[int, int]{Separable: func(error) bool { return true }})
+		ctx, cancel := context.WithTimeout(t.Context(), 3500*time.Millisecond)
+		defer cancel()
+		d.send(t.Context(), 1, nil)
+		d.send(ctx, 2, nil) // Its half is settled in time.
+		d.send(t.Context(), -3, errNegative)
+		d.send(ctx, 4, context.DeadlineExceeded)
+		d.wantBatches([]int{1}, []int{2, -3, 4}, []int{2}, []int{-3, 4}, []int{-3})
+	})
+}
+
 func TestAFullQueueRefusesAtOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		d := newDoubler(t, Config[int, int]{})

@@ -65,6 +65,7 @@ func (r *Request) wouldChange(record dedupe.Record) bool {
 // whose record is locked, and it is then sent again.
 type Answer struct {
 	Changed bool
+	Locked  bool // The record could not even be read.
 	Record  dedupe.Record
 }
 
@@ -136,7 +137,7 @@ func (s *Steps) do(ctx context.Context, r Request) (Answer, error) {
 	for pause := time.Millisecond; ; pause *= 2 {
 		answer, err := s.batcher.Do(ctx, r)
 		switch {
-		case err != nil || answer.Changed || !r.wouldChange(answer.Record):
+		case err != nil || answer.Changed || !answer.Locked && !r.wouldChange(answer.Record):
 			return answer, err
 		case pause > longestPause && r.Kind == Claim && answer.Record.State == dedupe.StateUnknown:
 			return answer, nil // Its owner is probably committing. The caller waits, as for any other.

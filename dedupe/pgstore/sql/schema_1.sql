@@ -20,7 +20,8 @@ CREATE INDEX grpcguard_records_sweep_after ON grpcguard_records (sweep_after);
 --
 -- It returns a row with only an id for each change that it made, and then the live records
 -- of the other steps. A step never waits for a row that another transaction holds: it changes
--- nothing, and its caller tries again. Inserts go first and in order, so batches cannot deadlock.
+-- nothing, and its caller tries again. Only an insert can wait, briefly, for a rival's insert
+-- to commit. Inserts go first and in order, so batches cannot deadlock.
 --
 -- A function keeps its plans behind a pooler too. They are made once, perhaps while the table
 -- is empty, so the settings leave the planner nothing but look-ups by key.
@@ -35,7 +36,7 @@ SET enable_bitmapscan = off
 SET enable_hashjoin = off
 SET enable_mergejoin = off
 SET jit = off
-SET lock_timeout = '500ms'
+SET lock_timeout = '50ms'
 AS $$
 #variable_conflict use_column
 DECLARE
