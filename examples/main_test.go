@@ -113,8 +113,13 @@ func start(t *testing.T, flags ...string) *server { return startWithKeys(t, "", 
 
 func startWithKeys(t *testing.T, apiKeys string, flags ...string) *server {
 	t.Helper()
+	return startAs(t, serverproc.Config{Binary: "payment-server", Data: t.TempDir(), APIKeys: apiKeys}, flags...)
+}
+
+func startAs(t *testing.T, cfg serverproc.Config, flags ...string) *server {
+	t.Helper()
 	s := &server{t: t, ctx: as(testContext(t), defaults.APIKey)}
-	s.adopt(serverproc.Config{Binary: "payment-server", Data: t.TempDir(), APIKeys: apiKeys}.Start(s.ctx, flags...))
+	s.adopt(cfg.Start(s.ctx, flags...))
 	return s
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"flag"
 	"fmt"
@@ -11,18 +12,18 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/examples/internal/serverproc"
+	"github.com/grpcguard/grpcguard/examples/internal/urlarg"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
 )
 
-const (
-	demoTimeout = 2 * time.Minute
-	demoPrefix  = "demo-"
-)
+const demoTimeout = 2 * time.Minute
 
 // demo gives each scene a server with its own flags. All share one data folder, and so one ledger.
 type demo struct {
 	servers serverproc.Config
 	store   string
+	limiter string
+	prefix  string // Of this run's keys. A shared store still holds those of earlier runs.
 	orders  []order
 
 	// Of the current scene:
@@ -32,10 +33,14 @@ type demo struct {
 }
 
 func runDemo(ctx context.Context, args []string) (err error) {
-	var d demo
+	d := demo{prefix: "demo-" + rand.Text() + "-"}
 	flags := flag.NewFlagSet("payment-client demo", flag.ExitOnError)
 	flags.StringVar(&d.servers.Binary, "server", "payment-server", "the server's `program`")
 	flags.StringVar(&d.store, "store", "sqlite", "the server's -store; with memory, the crash ends in double charges")
+	flags.StringVar(&d.limiter, "limiter", "memory", "the server's -limiter")
+	if err := urlarg.Check(args); err != nil {
+		return err
+	}
 	if _, err := parse(flags, args, 0); err != nil {
 		return err
 	}
@@ -78,7 +83,7 @@ func (d *demo) play(ctx context.Context, s scene) (err error) {
 }
 
 func (d *demo) serverFlags(more ...string) []string {
-	return append([]string{"-store", d.store, "-lease", "2s"}, more...)
+	return append([]string{"-store", d.store, "-limiter", d.limiter, "-lease", "2s"}, more...)
 }
 
 // placeAll makes one call for each name, all at once. Every one must succeed.

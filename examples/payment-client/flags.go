@@ -45,6 +45,8 @@ func (o options) check() error {
 	switch {
 	case o.apiKey == "" || strings.ContainsFunc(o.apiKey, func(r rune) bool { return r < ' ' || r > '~' }):
 		return errors.New("the API key must be printable ASCII, and not empty")
+	case strings.Contains(o.addr, "@") || strings.Contains(o.addr, "password="): // Later errors would quote it.
+		return errors.New("-addr takes the server's host and port, with no password")
 	case o.timeout <= 0:
 		return errors.New("-timeout must be positive")
 	case o.attemptTimeout < 0:

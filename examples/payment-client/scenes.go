@@ -44,7 +44,7 @@ var scenes = []scene{
 }
 
 func (d *demo) duplicates(ctx context.Context) error {
-	orders, err := d.placeAll(ctx, slices.Repeat([]string{demoPrefix + "duplicate"}, 8))
+	orders, err := d.placeAll(ctx, slices.Repeat([]string{d.prefix + "duplicate"}, 8))
 	if err != nil {
 		return err
 	}
@@ -54,7 +54,7 @@ func (d *demo) duplicates(ctx context.Context) error {
 }
 
 func (d *demo) timeout(ctx context.Context) error {
-	orders, err := d.placeAll(ctx, []string{demoPrefix + "timeout"})
+	orders, err := d.placeAll(ctx, []string{d.prefix + "timeout"})
 	if err != nil {
 		return err
 	}
@@ -68,7 +68,7 @@ func (d *demo) timeout(ctx context.Context) error {
 
 func (d *demo) herd(ctx context.Context) error {
 	start := time.Now()
-	orders, err := d.placeAll(ctx, numbered(demoPrefix+"herd-", 100))
+	orders, err := d.placeAll(ctx, numbered(d.prefix+"herd-", 100))
 	if err != nil {
 		return err
 	}
@@ -79,7 +79,8 @@ func (d *demo) herd(ctx context.Context) error {
 }
 
 func (d *demo) crash(ctx context.Context) error {
-	const prefix, n = demoPrefix + "crash-", 20
+	const n = 20
+	prefix := d.prefix + "crash-"
 	var orders []order
 	both, waiting := errgroup.WithContext(ctx)
 	both.Go(func() (err error) {
@@ -107,7 +108,7 @@ func (d *demo) crash(ctx context.Context) error {
 }
 
 func (d *demo) count(ctx context.Context) error {
-	charged, err := d.client.readLedger(ctx, demoPrefix)
+	charged, err := d.client.readLedger(ctx, d.prefix)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/examples/internal/defaults"
+	"github.com/grpcguard/grpcguard/examples/internal/urlarg"
 	"github.com/grpcguard/grpcguard/limiter"
 )
 
@@ -31,8 +32,8 @@ func parseConfig(args []string, apiKeys string) (cfg config, err error) {
 	flags := flag.NewFlagSet("payment-server", flag.ExitOnError)
 	addr := flags.String("addr", defaults.Addr, "`address` to listen on; port 0 picks a free one")
 	flags.StringVar(&cfg.data, "data", "./payment-data", "`folder` for the ledger and the SQLite store")
-	flags.StringVar(&cfg.store, "store", "sqlite", "where idempotency records are kept: sqlite, or memory, which a restart loses")
-	flags.StringVar(&cfg.limiter, "limiter", "memory", "where rate limits are counted: memory")
+	flags.StringVar(&cfg.store, "store", "sqlite", "where idempotency records are kept: sqlite, a redis[s]:// or postgres:// URL, or memory, which a restart loses")
+	flags.StringVar(&cfg.limiter, "limiter", "memory", "where rate limits are counted: memory, or a redis[s]:// URL")
 	flags.Float64Var(&cfg.limit.Rate, "rate", 0, "`calls` a second for each account (default no limit)")
 	flags.IntVar(&cfg.limit.Burst, "burst", 0, "`calls` that an idle account may make at once (default one second of -rate)")
 	flags.IntVar(&cfg.maxInFlight, "max-in-flight", 0, "`calls` that may run at once (default no limit)")
@@ -43,10 +44,14 @@ func parseConfig(args []string, apiKeys string) (cfg config, err error) {
 		fmt.Fprint(flags.Output(), "Usage: payment-server [flags]\n\nPAYMENT_API_KEYS holds account=key,account=key. Without it there is one demo account.\n\n")
 		flags.PrintDefaults()
 	}
+	if err := urlarg.Check(args); err != nil {
+		return cfg, err
+	}
 	_ = flags.Parse(args) // It exits on an error.
 	if flags.NArg() > 0 {
 		return cfg, errors.New("it takes only flags: see -help")
 	}
+	cfg.store, cfg.limiter = strings.TrimSpace(cfg.store), strings.TrimSpace(cfg.limiter)
 
 	if cfg.addr, err = net.ResolveTCPAddr("tcp", *addr); err != nil {
 		return cfg, fmt.Errorf("-addr: %w", err)
@@ -71,10 +76,10 @@ func (cfg config) check() error {
 	switch {
 	case cfg.data == "":
 		return errors.New("-data must name a folder")
-	case cfg.store != "sqlite" && cfg.store != "memory":
-		return errors.New("-store must be sqlite or memory")
-	case cfg.limiter != "memory":
-		return errors.New("-limiter must be memory")
+	case cfg.store != "sqlite" && cfg.store != "memory" && !isRedis(cfg.store) && !isPostgres(cfg.store):
+		return errors.New("-store must be sqlite, memory, or a URL that begins with redis://, rediss://, postgres:// or postgresql://")
+	case cfg.limiter != "memory" && !isRedis(cfg.limiter):
+		return errors.New("-limiter must be memory, or a URL that begins with redis:// or rediss://")
 	case cfg.maxInFlight < 0:
 		return errors.New("-max-in-flight must not be negative")
 	case cfg.lease < minLease:

@@ -53,6 +53,7 @@ func run(ctx context.Context, cfg config) (err error) {
 		Unary:       unaryMiddleware(cfg.accounts),
 		Stream:      streamMiddleware(cfg.accounts),
 		PerCaller:   cfg.limit,
+		LimitStore:  data.limits,
 		Concurrency: concurrency.Config{MaxInFlight: cfg.maxInFlight},
 		Dedupe:      dedupe.Config{Lease: cfg.lease, TTL: cfg.ttl, CloseTimeout: closeTimeout},
 		Recover: idempotency.Recoveries{
