@@ -1,0 +1,103 @@
+package observe
+
+import (
+	"context"
+	"time"
+)
+
+// Observer is told what happens. It must be safe for concurrent use.
+type Observer interface {
+	// Observe is called on the path of the call in ctx, if there is one, so it must not block.
+	Observe(ctx context.Context, event Event)
+	// Watch offers a level, which the Observer may read at any time until stop is called.
+	// Several parts may offer the same Gauge.
+	Watch(gauge Gauge, read func() float64) (stop func())
+}
+
+// Event is one thing that happened. Its Kind says which other fields are set.
+type Event struct {
+	Kind Kind
+	// Method is the RPC's full name, "other" if no linked proto describes it, or the Method of a dedupe.Key.
+	Method string
+	// Detail is a rule's name, a reason or a store step.
+	Detail   string
+	Duration time.Duration
+}
+
+// Kind says what happened. Later releases may add kinds, so ignore those that you do not know.
+type Kind uint8
+
+// Rate limits. Each call gets one of the first three.
+const (
+	// RateAdmitted means that a call paid every rule that it falls under.
+	RateAdmitted Kind = iota + 1
+	// RateLimited means that the rule in Detail refused a call.
+	RateLimited
+	// RateUnavailable means that a call was refused because the store of the rule in Detail is down.
+	RateUnavailable
+	// RateWouldLimit means that the report-only rule in Detail would have refused a call.
+	RateWouldLimit
+	// RateFellBack means that a call was judged by local buckets, because the shared ones are down.
+	RateFellBack
+)
+
+// The concurrency limit.
+const (
+	// Admitted means that a call got a permit, after Duration in the queue.
+	Admitted Kind = iota + 16
+	// Shed means that a call was refused as OVERLOADED.
+	Shed
+	// Abandoned means that a call's deadline passed, or its caller left, before it got a permit.
+	Abandoned
+)
+
+// Idempotency.
+const (
+	// Claimed means that a call claimed a free key, and its work begins.
+	Claimed Kind = iota + 32
+	// TookOver means that a call took over a key whose outcome was unknown.
+	TookOver
+	// Replayed means that a call got the result of an earlier run.
+	Replayed
+	// Refused means that a call got neither, for the reason in Detail, such as "OUTCOME_UNKNOWN".
+	Refused
+	// Waited means that a duplicate waited for Duration, however that ended.
+	Waited
+	// LeftUnknown means that work ended in this process with an unknown outcome.
+	LeftUnknown
+	// LostKey means that work ended after its key was taken over or forgotten.
+	LostKey
+	// StoreAnswered means that the store step in Detail, such as "claim", took Duration. It has no Method.
+	StoreAnswered
+	// StoreFailed is StoreAnswered for a step that ended in an error.
+	StoreFailed
+)
+
+// Clients.
+const (
+	// Called means that a call began.
+	Called Kind = iota + 48
+	// Retried means that an attempt failed for the reason in Detail, and that another follows after Duration.
+	// The reason is a refusal's, such as "RATE_LIMITED", or else a status code's name.
+	Retried
+	// Hedged means that a further attempt was sent beside a slow one.
+	Hedged
+	// BudgetSpent means that a retry or a hedge was not sent, because the budget is empty.
+	BudgetSpent
+)
+
+// Gauge names a level.
+type Gauge uint8
+
+const (
+	// InFlight is the weight of the calls that hold a permit.
+	InFlight Gauge = iota + 1
+	// Queued is the number of calls that wait for one.
+	Queued
+	// ConcurrencyLimit is the weight that may run at once, which an adaptive limit changes.
+	ConcurrencyLimit
+	// Backlog is the number of outcomes and releases that await a store that failed.
+	Backlog
+	// RetryBudget is the number of retries that a client's budget holds.
+	RetryBudget
+)
