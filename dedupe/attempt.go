@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/internal/warn"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 // A record that another replica owns is polled at an interval that grows between these.
@@ -24,11 +25,12 @@ type attempt struct {
 	mayTakeOver bool
 	permit      Permit
 
-	flight    *flight     // Set once this attempt leads its flight.
-	patience  *time.Timer // Set once it has had to wait.
-	tookOver  bool
-	ending    ending // What finish does with the claim.
-	forOthers []byte // The stored outcome that a leader found, for its followers.
+	flight       *flight     // Set once this attempt leads its flight.
+	patience     *time.Timer // Set once it has had to wait.
+	waitingSince time.Duration
+	tookOver     bool
+	ending       ending // What finish does with the claim.
+	forOthers    []byte // The stored outcome that a leader found, for its followers.
 }
 
 // acquire returns the outcome of an earlier run, or nil when this attempt holds the claim.
@@ -176,7 +178,7 @@ func wait[E any](ctx context.Context, a *attempt, ready <-chan E) error {
 		return ErrInProgress
 	}
 	if a.patience == nil {
-		a.patience = time.NewTimer(d.cfg.MaxWait)
+		a.patience, a.waitingSince = time.NewTimer(d.cfg.MaxWait), d.now()
 	}
 	if a.permit != nil {
 		a.permit.Leave()
@@ -216,6 +218,7 @@ func (a *attempt) finish() {
 	switch err := a.d.write(&a.ending); {
 	case errors.Is(err, ErrNotOwner):
 		a.d.log.Warn(f, "dedupe: work ended after its key was taken over or forgotten", a.attrs()...)
+		a.observe(f, observe.Event{Kind: observe.LostKey})
 		return
 	case err != nil:
 		a.d.log.Warn(f, "dedupe: an outcome could not be stored, and will be tried again", a.attrs(warn.Err(err))...)
@@ -223,6 +226,7 @@ func (a *attempt) finish() {
 	}
 	if a.ending.step == stepAbandon {
 		a.d.log.Warn(f, "dedupe: work ended with an unknown outcome", a.attrs()...)
+		a.observe(f, observe.Event{Kind: observe.LeftUnknown})
 	}
 	// In any other case, followers ask the store.
 	if replayable(a.ending.outcome) {

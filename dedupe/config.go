@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/internal/setting"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 const (
@@ -41,6 +42,8 @@ type Config struct {
 	CloseTimeout time.Duration
 	// Logger gets warnings, each at most once a second. The default is slog.Default.
 	Logger *slog.Logger
+	// Observer, if set, is told of claims, replays, waits, refusals and store steps.
+	Observer observe.Observer
 }
 
 func (c *Config) complete() error {

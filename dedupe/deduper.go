@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/internal/warn"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 // Deduper runs the protocol over a Store. One serves a whole process, and is safe for
@@ -48,6 +49,11 @@ func New(store Store, cfg Config) (*Deduper, error) {
 		stopped: make(chan struct{}),
 	}
 	d.close = sync.OnceValue(d.drain)
+	if cfg.Observer != nil {
+		d.store = observedStore{store, d}
+		stop := cfg.Observer.Watch(observe.Backlog, func() float64 { return float64(d.backlog.size.Load()) })
+		d.background.Go(func() { <-d.stopped; stop() })
+	}
 	d.background.Go(d.keepLeases)
 	d.background.Go(d.writeBacklog)
 	return d, nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/internal/doubt"
 	"github.com/grpcguard/grpcguard/internal/warn"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 // Call describes one request to Do.
@@ -75,11 +76,19 @@ func Do[T any](ctx context.Context, d *Deduper, call Call[T], work func(ctx cont
 	defer a.finish()
 
 	outcome, err := a.acquire(ctx)
-	switch {
-	case err != nil:
-		return Result[T]{}, err
-	case outcome != nil:
-		return replay(ctx, d, call.Codec, outcome)
+	if a.patience != nil {
+		a.observe(ctx, observe.Event{Kind: observe.Waited, Duration: d.now() - a.waitingSince})
+	}
+	if err != nil {
+		return Result[T]{}, a.refused(ctx, err)
+	}
+	if outcome != nil {
+		result, err := replay(ctx, d, call.Codec, outcome)
+		if !result.Replayed {
+			return result, a.refused(ctx, err)
+		}
+		a.observe(ctx, observe.Event{Kind: observe.Replayed})
+		return result, err
 	}
 	a.flight.codec = call.Codec
 	return run(&a, &call, work)
@@ -91,6 +100,11 @@ func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)
 	ctx := a.flight
 	// An earlier run that may have happened keeps the key from being freed.
 	earlierInDoubt := a.tookOver
+	if a.tookOver {
+		a.observe(ctx, observe.Event{Kind: observe.TookOver})
+	} else {
+		a.observe(ctx, observe.Event{Kind: observe.Claimed})
+	}
 
 	if a.tookOver && call.Recover != nil {
 		switch value, err := call.Recover(ctx); {
@@ -101,11 +115,11 @@ func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)
 			earlierInDoubt = false
 		case !call.RerunSafe:
 			a.d.log.Warn(ctx, "dedupe: Recover could not tell the outcome", a.attrs(warn.Err(err))...)
-			return Result[T]{}, fmt.Errorf("%w: Recover: %w", ErrOutcomeUnknown, err)
+			return Result[T]{}, a.refused(ctx, fmt.Errorf("%w: Recover: %w", ErrOutcomeUnknown, err))
 		}
 		if err := ctx.check(); err != nil {
 			// Recover used up the time or lost the lease, so the next attempt starts afresh.
-			return Result[T]{}, fmt.Errorf("%w: %w", ErrInProgress, err)
+			return Result[T]{}, a.refused(ctx, fmt.Errorf("%w: %w", ErrInProgress, err))
 		}
 	}
 

@@ -145,11 +145,11 @@ func chargeIDs(t *testing.T, answers []answer) (ids []string) {
 	return ids
 }
 
-// chargeOnceItCan repeats a charge while it is refused for one of the reasons, and returns its id.
-func (s *server) chargeOnceItCan(key string, reasons ...wire.Reason) string {
+// chargeOnceItCan repeats the charge with the key "k" while it is refused for one of the reasons, and returns its id.
+func (s *server) chargeOnceItCan(reasons ...wire.Reason) string {
 	s.t.Helper()
 	for poll := time.Tick(50 * time.Millisecond); ; <-poll {
-		if charge, err := s.charge(s.ctx, key, request()); !slices.Contains(reasons, reason(err)) {
+		if charge, err := s.charge(s.ctx, "k", request()); !slices.Contains(reasons, reason(err)) {
 			must(s.t, err)
 			return charge.GetId()
 		}

@@ -124,7 +124,7 @@ func TestPausedReplicaWakesAfterATakeover(t *testing.T) {
 		must(t, book.Close())
 
 		must(t, paused.Signal(syscall.SIGSTOP))
-		id := other.chargeOnceItCan("k", wire.KeyInProgress)
+		id := other.chargeOnceItCan(wire.KeyInProgress)
 		must(t, paused.Signal(syscall.SIGCONT))
 		late.Wait()
 		for poll := time.Tick(10 * time.Millisecond); !strings.Contains(paused.Log(), takenOver); <-poll {
@@ -132,7 +132,7 @@ func TestPausedReplicaWakesAfterATakeover(t *testing.T) {
 				t.Fatalf("the late completion was not refused:\n%s", paused.Log())
 			}
 		}
-		if replay := paused.chargeOnceItCan("k", wire.KeyInProgress); replay != id || lateCharge != nil && lateCharge.GetId() != id {
+		if replay := paused.chargeOnceItCan(wire.KeyInProgress); replay != id || lateCharge != nil && lateCharge.GetId() != id {
 			t.Errorf("the takeover gave %s, the late call %v, and a replay %s", id, lateCharge, replay)
 		}
 		other.wantLedger([]string{id})
@@ -151,7 +151,7 @@ func TestServiceResumesAfterAStoreOutage(t *testing.T) {
 		a.wantCharges(0)
 		must(t, f.store.Start())
 		for _, s := range []*server{a, b} {
-			s.wantLedger([]string{s.chargeOnceItCan("k", wire.StoreUnavailable, wire.KeyInProgress)})
+			s.wantLedger([]string{s.chargeOnceItCan(wire.StoreUnavailable, wire.KeyInProgress)})
 			lacks(t, s.Log(), testserver.PostgresPassword, redisPassword)
 		}
 	})

@@ -112,7 +112,7 @@ func TestRedisOverTLS(t *testing.T) {
 	t.Setenv("SSL_CERT_FILE", certFile)
 	s := start(t, "-store", url, "-limiter", url, "-rate", "100")
 	for range 2 {
-		s.wantLedger([]string{s.chargeOnceItCan("k")})
+		s.wantLedger([]string{s.chargeOnceItCan()})
 	}
 	must(t, s.Signal(os.Interrupt))
 	must(t, s.Wait())
