@@ -41,6 +41,13 @@ func TestRateAloneLimitsAndEveryCommandWaits(t *testing.T) {
 	// The check of the ledger comes right behind the last order, with the bucket empty.
 	s.restart("-rate", "2", "-burst", "1")
 	s.client("load", "-n", "2").exits(0, "2 orders, 2 charges")
+
+	// Some list finds the bucket empty, and still prints each of the 3 charges once.
+	for list := ""; !strings.Contains(list, "RATE_LIMITED, retrying"); {
+		if list = s.client("list").exits(0); strings.Count(list, "ch_") != 3 {
+			t.Fatalf("want 3 charges:\n%s", list)
+		}
+	}
 }
 
 func TestChargeThatGivesUpCanBeSettled(t *testing.T) {
@@ -69,7 +76,7 @@ func TestLoadReportsFailedOrders(t *testing.T) {
 	t.Parallel()
 	s := start(t, "-processor-delay", "1m")
 	s.client("load", "-n", "3", "-attempt-timeout", "1s", "-attempts", "1").
-		exits(1, "0 succeeded and 3 failed", "3 of them may have been charged", "0 unexpected")
+		exits(1, "0 succeeded and 3 failed", "3 100.0%  may have been charged", "of the 3 that may", "0 unexpected")
 }
 
 func TestLoadFindsDoubleCharges(t *testing.T) {
@@ -99,4 +106,24 @@ func TestDemo(t *testing.T) {
 func TestDemoFailsOnDoubleCharges(t *testing.T) {
 	t.Parallel()
 	lacks(t, launch(t, nil, "payment-client", "demo", "-store", "memory").exits(1, "122 orders, 142 charges: 20 charged twice"), "exactly once")
+}
+
+func TestLoadChecksTheLedgerWhenCallsAreShed(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-max-in-flight", "2", "-processor-delay", "1m")
+	output := s.client("load", "-n", "40", "-rate", "1000", "-attempts", "1", "-timeout", "5s").
+		exits(1, "OVERLOADED", "not charged", "40 orders, 2 charges: 0 charged twice, 0 missing, 0 unexpected", "OK: the ledger agrees")
+	contains(t, output, "may have been charged", "it holds 2 of the", " in flight\n")
+}
+
+func TestLoadWithNoPatienceIsStillChecked(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-rate", "1", "-burst", "1")
+	s.client("load", "-n", "10", "-attempts", "1", "-timeout", "500ms").exits(1, "OK: the ledger agrees")
+}
+
+func TestLoadSaysWhenItFallsBehind(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-processor-delay", "200ms")
+	s.client("load", "-n", "4", "-rate", "1000", "-concurrency", "1").exits(0, "COULD NOT KEEP UP", "only 1 in flight", "4 orders, 4 charges")
 }

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -16,119 +14,106 @@ import (
 )
 
 const (
-	maxOrders      = 10_000_000
-	maxConcurrency = 100_000
+	maxOrders        = 10_000_000
+	maxConcurrency   = 100_000
+	minRate, maxRate = 0.01, 1_000_000.0
+
+	closedLoopConcurrency = 50
+	openLoopConcurrency   = 10_000
 )
 
 func runLoad(ctx context.Context, args []string) error {
 	flags, o := newFlags("load")
-	n := flags.Int("n", 1000, "how many `orders` to charge")
-	concurrency := flags.Int("concurrency", 50, "how many `calls` to keep in flight")
+	var p plan
+	flags.IntVar(&p.orders, "n", 1000, "how many `orders` to charge")
+	flags.Float64Var(&p.rate, "rate", 0, "`orders` to start each second, however slow the answers (default: start one as another ends)")
+	flags.IntVar(&p.concurrency, "concurrency", 0,
+		fmt.Sprintf("the most `calls` in flight (default %d, or %d with -rate)", closedLoopConcurrency, openLoopConcurrency))
 	switch _, err := parse(flags, args, 0); {
 	case err != nil:
 		return err
-	case *n < 1 || *n > maxOrders:
+	case p.orders < 1 || p.orders > maxOrders:
 		return fmt.Errorf("-n must be from 1 to %d", maxOrders)
-	case *concurrency < 1 || *concurrency > maxConcurrency:
+	case p.rate != 0 && !(p.rate >= minRate && p.rate <= maxRate): // NaN fails both comparisons.
+		return fmt.Errorf("-rate must be from %v to %.0f", minRate, maxRate)
+	case p.concurrency < 0 || p.concurrency > maxConcurrency:
 		return fmt.Errorf("-concurrency must be from 1 to %d", maxConcurrency)
+	case p.concurrency == 0 && p.rate == 0:
+		p.concurrency = closedLoopConcurrency
+	case p.concurrency == 0:
+		p.concurrency = openLoopConcurrency
 	}
+
 	var retries tally
 	c, err := dial(ctx, *o, retries.addRetry)
 	if err != nil {
 		return err
 	}
 	defer c.conn.Close()
+	// The check has its own client, so that a load with little patience still gets checked.
+	patient := defaultOptions()
+	patient.addr, patient.apiKey, patient.timeout = o.addr, o.apiKey, max(patient.timeout, o.timeout)
+	auditor, err := dial(ctx, patient, printRetry)
+	if err != nil {
+		return err
+	}
+	defer auditor.conn.Close()
 
 	prefix, start := "load-"+rand.Text()+"-", time.Now()
-	orders := c.load(ctx, prefix, *n, *concurrency)
-	failure := report(orders, &retries, time.Since(start))
-	if len(orders) < *n {
-		failure = errors.Join(failure, fmt.Errorf("stopped after %d of %d orders", len(orders), *n))
+	orders, pace := c.load(ctx, prefix, p)
+	elapsed := time.Since(start)
+	if p.rate > 0 {
+		section(os.Stdout, "offered", pace.describe(p)...)
+	}
+	failure := report(os.Stdout, orders, &retries, elapsed)
+	if len(orders) < p.orders {
+		failure = errors.Join(failure, fmt.Errorf("stopped after %d of %d orders", len(orders), p.orders))
 	}
 
 	// An interrupt ends the load, and the ledger is still checked.
-	charged, err := c.readLedger(context.WithoutCancel(ctx), prefix)
+	charged, err := auditor.readLedger(context.WithoutCancel(ctx), prefix)
 	if err != nil {
 		return errors.Join(failure, err)
 	}
 	result := newAudit(orders, charged)
-	fmt.Println("ledger     ", result)
+	section(os.Stdout, "ledger", result.describe()...)
 	return errors.Join(failure, result.err())
 }
 
-// load places n orders, or fewer if ctx ends or the server stays away, and shows its progress.
-func (c *client) load(ctx context.Context, prefix string, n, concurrency int) []order {
+// load places the plan's orders, or fewer if ctx ends or the server stays away, and shows its progress.
+func (c *client) load(ctx context.Context, prefix string, p plan) ([]order, pace) {
 	var (
-		orders      = make([]order, n)
-		begun, done atomic.Int64
-		serverGone  atomic.Bool
-		workers     sync.WaitGroup
+		orders                   = make([]order, p.orders)
+		begun, succeeded, failed atomic.Int64
 	)
-	for range min(n, concurrency) {
-		workers.Go(func() {
-			for ctx.Err() == nil && !serverGone.Load() {
-				i := int(begun.Add(1))
-				if i > n {
-					return
-				}
-				o := c.place(ctx, prefix+strconv.Itoa(i))
-				if o.err != nil && c.conn.GetState() != connectivity.Ready {
-					serverGone.Store(true)
-				}
-				orders[i-1] = o
-				done.Add(1)
+	offering, stop := context.WithCancel(ctx)
+	defer stop()
+	finished := make(chan pace)
+	go func() {
+		finished <- p.offer(offering, func(i int, due time.Time) {
+			begun.Add(1)
+			o := c.place(ctx, prefix+strconv.Itoa(i+1))
+			o.took = time.Since(due)
+			orders[i] = o
+			if o.err == nil {
+				succeeded.Add(1)
+				return
+			}
+			failed.Add(1)
+			if c.conn.GetState() != connectivity.Ready {
+				stop()
 			}
 		})
-	}
-
-	finished := make(chan struct{})
-	go func() {
-		workers.Wait()
-		close(finished)
 	}()
-	for second := time.Tick(time.Second); ; {
+
+	for start, second := time.Now(), time.Tick(time.Second); ; {
 		select {
 		case <-second:
-			fmt.Fprintf(os.Stderr, "%d of %d orders\n", done.Load(), n)
-		case <-finished:
-			return orders[:done.Load()]
+			ok, bad := succeeded.Load(), failed.Load()
+			fmt.Fprintf(os.Stderr, "%4.0fs  %d of %d done, %d failed, %d in flight\n",
+				time.Since(start).Seconds(), ok+bad, p.orders, bad, begun.Load()-ok-bad)
+		case pace := <-finished:
+			return orders[:begun.Load()], pace
 		}
 	}
-}
-
-// report prints the figures of a load, and returns an error if any order failed.
-func report(orders []order, retries *tally, elapsed time.Duration) (err error) {
-	var (
-		latencies []time.Duration
-		failures  tally
-		inDoubt   int
-	)
-	for _, o := range orders {
-		if o.err == nil {
-			latencies = append(latencies, o.took)
-			continue
-		}
-		failures.add(reasonOf(o.err))
-		if mayHaveCharged(o.err) {
-			inDoubt++
-		}
-		if err == nil {
-			err = fmt.Errorf("order %s failed first: %w", o.name, explain(o.err))
-		}
-	}
-
-	succeeded := len(latencies)
-	fmt.Printf("orders      %d succeeded and %d failed in %v\n", succeeded, failures.total(), elapsed.Round(time.Millisecond))
-	if succeeded > 0 {
-		slices.Sort(latencies)
-		percentile := func(p int) time.Duration { return latencies[(succeeded*p+99)/100-1].Round(10 * time.Microsecond) }
-		fmt.Printf("throughput  %.0f charges a second\n", float64(succeeded)/elapsed.Seconds())
-		fmt.Printf("latency     p50 %v, p99 %v, max %v\n", percentile(50), percentile(99), percentile(100))
-		fmt.Printf("attempts    %.2f for each success\n", float64(len(orders)+retries.total())/float64(succeeded))
-	}
-	fmt.Println("retries    ", retries)
-	if err != nil {
-		fmt.Printf("failures    %v; %d of them may have been charged\n", &failures, inDoubt)
-	}
-	return err
 }

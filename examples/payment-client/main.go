@@ -17,7 +17,7 @@ const usage = `Usage: payment-client COMMAND [flags]
   charge   charge a card once, however many attempts it takes
   get ID   print one charge
   list     print the account's charges
-  load     make many charges, then check them against the ledger
+  load     make many charges, at a fixed -rate if you like, then check them against the ledger
   demo     start a server, and charge through duplicates, a timeout, a herd and a crash
 
 "payment-client COMMAND -help" lists a command's flags.

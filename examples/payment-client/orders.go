@@ -22,15 +22,15 @@ type order struct {
 	chargeID string
 	replayed bool
 	err      error
-	took     time.Duration
+	took     time.Duration // Only load sets it.
 }
 
 // place charges for an order. Its name is its idempotency key.
 func (c *client) place(ctx context.Context, name string) order {
-	req, start := newRequest(), time.Now()
+	req := newRequest()
 	req.Labels[orderLabel] = name
 	charge, replayed, err := c.charge(ctx, name, req)
-	return order{name: name, chargeID: charge.GetId(), replayed: replayed, err: err, took: time.Since(start)}
+	return order{name: name, chargeID: charge.GetId(), replayed: replayed, err: err}
 }
 
 // readLedger returns the ids of the charges for each order whose name has the prefix.
