@@ -78,7 +78,7 @@ func (b *Budget) Withdraw() bool {
 	defer b.mu.Unlock()
 	now := time.Now()
 	// Time that has not yet earned one unit stays on the clock.
-	if earned := int64(min(now.Sub(b.refilled).Seconds()*b.perSecond, float64(b.reserve))); earned > 0 {
+	if earned := b.earned(now); earned > 0 {
 		b.credit(earned)
 		b.refilled = now
 	}
@@ -87,6 +87,18 @@ func (b *Budget) Withdraw() bool {
 	}
 	b.spent.Add(oneRetry)
 	return true
+}
+
+// Available returns the number of retries that the budget holds.
+func (b *Budget) Available() float64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return float64(b.reserve-max(b.spent.Load()-b.earned(time.Now()), 0)) / oneRetry
+}
+
+// earned is the refill that is due. It needs mu.
+func (b *Budget) earned(now time.Time) int64 {
+	return int64(min(now.Sub(b.refilled).Seconds()*b.perSecond, float64(b.reserve)))
 }
 
 func (b *Budget) credit(amount int64) {

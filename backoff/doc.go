@@ -11,4 +11,6 @@
 //     multiply an outage.
 //
 // Make one [Retrier] for each dependency with [New], and run calls with [Do].
+// [Hedge] also sends a further attempt beside a slow one, and a [Call] serves
+// an operation that does not fit in one function.
 package backoff

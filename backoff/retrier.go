@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"time"
-
-	"github.com/grpcguard/grpcguard/internal/doubt"
 )
 
 // Config configures a [Retrier]. The zero value is ready to use.
@@ -59,6 +57,12 @@ func (r *Retrier) WithPolicy(p Policy) (*Retrier, error) {
 	return &Retrier{policy: p.withDefaults(), budget: r.budget, onRetry: r.onRetry}, nil
 }
 
+// Policy returns r's policy, with its defaults filled in.
+func (r *Retrier) Policy() Policy { return r.policy }
+
+// Budget returns the budget that r draws on.
+func (r *Retrier) Budget() *Budget { return r.budget }
+
 // Do calls op until it succeeds, and returns its result. Attempts are counted
 // from 1, and run on the caller's goroutine.
 //
@@ -71,21 +75,15 @@ func (r *Retrier) WithPolicy(p Policy) (*Retrier, error) {
 // Any error is an [*Error], and comes with the zero T.
 func Do[T any](ctx context.Context, r *Retrier, op func(ctx context.Context, attempt int) (T, error)) (T, error) {
 	var zero T
-	if err := ctx.Err(); err != nil {
-		return zero, &Error{Stop: err}
-	}
-	r.budget.Deposit()
-	start, inDoubt := time.Now(), false
-	for attempt := 1; ; attempt++ {
-		result, err := try(ctx, r.policy.AttemptTimeout, attempt, op)
-		if err == nil {
+	call, err := r.Begin(ctx)
+	for err == nil {
+		var result T
+		if result, err = try(ctx, r.policy.AttemptTimeout, call.attempts, op); err == nil {
 			return result, nil
 		}
-		inDoubt = inDoubt || doubt.In(err)
-		if stop := r.pause(ctx, start, attempt, err); stop != nil {
-			return zero, &Error{Attempts: attempt, Last: err, Stop: stop, inDoubt: inDoubt}
-		}
+		err = call.Retry(ctx, err)
 	}
+	return zero, err
 }
 
 func try[T any](ctx context.Context, timeout time.Duration, attempt int, op func(context.Context, int) (T, error)) (T, error) {
@@ -95,44 +93,4 @@ func try[T any](ctx context.Context, timeout time.Duration, attempt int, op func
 		defer cancel()
 	}
 	return op(ctx, attempt)
-}
-
-// pause waits until the next attempt is due, or returns why there is none.
-func (r *Retrier) pause(ctx context.Context, start time.Time, attempt int, err error) error {
-	wait, stop := r.plan(ctx, start, attempt, err)
-	if stop != nil {
-		return stop
-	}
-	timer := time.NewTimer(wait)
-	defer timer.Stop()
-	if r.onRetry != nil {
-		r.onRetry(ctx, Event{Attempt: attempt, Err: err, Wait: wait})
-	}
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
-}
-
-// plan asks the budget last, so that it pays only for a retry that is due.
-func (r *Retrier) plan(ctx context.Context, start time.Time, attempt int, err error) (wait time.Duration, stop error) {
-	advice, ok := errors.AsType[Retryable](err)
-	switch {
-	case !ok || !advice.Retryable():
-		return 0, ErrPermanent
-	case attempt >= r.policy.MaxAttempts:
-		return 0, ErrNoAttempts
-	case errors.Is(ctx.Err(), context.Canceled):
-		return 0, ctx.Err()
-	}
-	wait = max(advice.RetryAfter(), r.policy.Delay(attempt))
-	deadline, bounded := ctx.Deadline()
-	if wait > r.policy.MaxElapsed-time.Since(start) || bounded && wait >= time.Until(deadline) {
-		return 0, ErrNoTime
-	}
-	if paced, ok := advice.(Paced); ok && paced.Paced() || r.budget.Withdraw() {
-		return wait, nil
-	}
-	return 0, ErrNoBudget
 }

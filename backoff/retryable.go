@@ -20,6 +20,14 @@ type Paced interface {
 	Paced() bool
 }
 
+// Inconclusive is an error that, though not retryable, may say nothing of the
+// other attempts of a hedged call, as when a dependency turns one of them away.
+type Inconclusive interface {
+	Retryable
+	// Inconclusive reports whether [Hedge] should let the running attempts finish.
+	Inconclusive() bool
+}
+
 // Transient marks err as worth another attempt. It returns nil for nil.
 func Transient(err error) error { return mark(err, true, 0) }
 
