@@ -1,5 +1,5 @@
-// Package retry is a gRPC client interceptor that retries a unary call when
-// that is safe, and no sooner than the server asks. Streams pass through.
+// Package retry is a gRPC client interceptor that retries a call when that is
+// safe, and no sooner than the server asks.
 //
 // What is safe depends on what is known of the method (see package method).
 // The rows add up:
@@ -16,4 +16,10 @@
 // A negative or malformed pushback always ends the call. A call that fails
 // returns an [*Error], which keeps the gRPC status and says whether the write
 // may have run.
+//
+// A server stream of a safe method is retried until its caller has a message or
+// the header, so no message is ever repeated. Other streams pass through.
+//
+// With Config.HedgeDelay, a slow unary NO_SIDE_EFFECTS call gets a further
+// attempt beside the first. No other method is hedged.
 package retry

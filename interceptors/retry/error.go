@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -11,9 +12,11 @@ import (
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
-// Error is the error of every unary call that fails through the interceptor.
+// Error is the error of every unary call, and every safe server stream, that
+// fails through the interceptor.
 //
 // To package status it is the last attempt's status, with its code, message and
 // details, unless the caller's context ended the wait for another attempt. Then
@@ -35,6 +38,10 @@ type Error struct {
 	// Reason is the reason in the last attempt's grpcguard ErrorInfo, such as
 	// "RATE_LIMITED", or empty if it had none.
 	Reason string
+
+	// RetryAfter is how long the last attempt's server asked its caller to stay
+	// away, or zero if it gave no hint or said not to retry.
+	RetryAfter time.Duration
 
 	// Last is the error of the last attempt, or nil if there was none.
 	Last error
@@ -69,12 +76,15 @@ func (e *Error) Unwrap() []error { return (&backoff.Error{Last: e.Last, Stop: e.
 func (e *Error) InDoubt() bool { return e.MayHaveRun && !e.readOnly }
 
 // failed turns the retry loop's error into the caller's.
-func (c *call) failed(err error) *Error {
+func (i *Interceptor) failed(ctx context.Context, c *call, err error) *Error {
 	loop, _ := errors.AsType[*backoff.Error](err)
+	if errors.Is(loop.Stop, backoff.ErrNoBudget) {
+		i.observe(ctx, observe.BudgetSpent, c)
+	}
 	e := &Error{
 		Key:        c.key,
 		Attempts:   loop.Attempts,
-		MayHaveRun: c.mayHaveRun,
+		MayHaveRun: c.mayHaveRun.Load(),
 		Stop:       loop.Stop,
 		readOnly:   c.method.Level == method.NoSideEffects,
 	}
@@ -84,6 +94,9 @@ func (c *call) failed(err error) *Error {
 		return e
 	}
 	e.Last, e.Reason, e.status = last.err, string(last.advice.Reason), last.status
+	if !last.advice.Stop {
+		e.RetryAfter = last.advice.Delay
+	}
 	if errors.Is(loop.Stop, context.Canceled) || errors.Is(loop.Stop, context.DeadlineExceeded) {
 		e.status = status.Newf(status.FromContextError(loop.Stop).Code(), "%v while waiting to retry after %v: %s",
 			loop.Stop, last.status.Code(), last.status.Message())

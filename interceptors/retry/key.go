@@ -14,9 +14,15 @@ import (
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
+// Replayed reports whether a reply was stored by an earlier attempt or call with
+// the same key. It takes the reply's header, from [google.golang.org/grpc.Header].
+func Replayed(header metadata.MD) bool {
+	return slices.Contains(header.Get(wire.ReplayedHeader), "true")
+}
+
 // attachKey settles the call's key, and returns a context and a request that
 // carry it. The caller's own are never changed: another call may share them.
-func (c *call) attachKey(ctx context.Context, req any, header string, s settings) (context.Context, any, error) {
+func (c *call) attachKey(ctx context.Context, req any, header string, s *settings) (context.Context, any, error) {
 	outgoing := metadata.ValueFromOutgoingContext(ctx, header)
 	msg, field := c.keyField(req)
 	var inField string

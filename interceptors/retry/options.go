@@ -1,6 +1,9 @@
 package retry
 
 import (
+	"fmt"
+	"time"
+
 	"google.golang.org/grpc"
 
 	"github.com/grpcguard/grpcguard/backoff"
@@ -18,6 +21,16 @@ func WithKey(key string) grpc.CallOption { return keyOption{key: key} }
 // zero takes its default. A bad policy fails the call with InvalidArgument.
 func WithPolicy(policy backoff.Policy) grpc.CallOption { return &policyOption{policy: policy} }
 
+// WithHedgeDelay replaces Config.HedgeDelay for one call, and zero turns hedging
+// off. It does nothing on a method that is not a unary read. A negative delay
+// fails the call with InvalidArgument.
+func WithHedgeDelay(delay time.Duration) grpc.CallOption { return hedgeOption{delay: delay} }
+
+type hedgeOption struct {
+	grpc.EmptyCallOption
+	delay time.Duration
+}
+
 type keyOption struct {
 	grpc.EmptyCallOption
 	key string
@@ -30,23 +43,33 @@ type policyOption struct {
 
 // settings is what a call's options ask of the interceptor itself.
 type settings struct {
-	key      string
-	hasKey   bool
-	policy   *backoff.Policy
-	onFinish []func(error)
+	key        string
+	hasKey     bool
+	policy     *backoff.Policy
+	hedgeDelay time.Duration
+	onFinish   []func(error)
 }
 
-func (s settings) retrier(base *backoff.Retrier) (*backoff.Retrier, error) {
+// retrier checks the settings, and returns the retrier that they ask for.
+func (s *settings) retrier(base *backoff.Retrier) (*backoff.Retrier, error) {
+	if s.hedgeDelay < 0 {
+		return nil, fmt.Errorf("WithHedgeDelay must not be negative, got %v", s.hedgeDelay)
+	}
 	if s.policy == nil {
 		return base, nil
 	}
 	return base.WithPolicy(*s.policy)
 }
 
+func (s *settings) finish(err error) {
+	for _, onFinish := range s.onFinish {
+		onFinish(err)
+	}
+}
+
 // takeOptions splits opts into the interceptor's settings and the options of
 // each attempt. It copies, because opts may be the connection's shared defaults.
-func (c *call) takeOptions(opts []grpc.CallOption, override grpc.CallOption) settings {
-	var s settings
+func (c *call) takeOptions(opts []grpc.CallOption, override grpc.CallOption, s *settings) {
 	c.opts = c.optsArray[:0]
 	for _, opt := range opts {
 		switch opt := opt.(type) {
@@ -54,15 +77,15 @@ func (c *call) takeOptions(opts []grpc.CallOption, override grpc.CallOption) set
 			s.key, s.hasKey = opt.key, true
 		case *policyOption:
 			s.policy = &opt.policy
+		case hedgeOption:
+			s.hedgeDelay = opt.delay
 		case grpc.OnFinishCallOption: // It promises one callback a call, not one an attempt.
 			s.onFinish = append(s.onFinish, opt.OnFinish)
 		default:
 			c.opts = append(c.opts, opt)
 		}
 	}
-	c.opts = append(c.opts, grpc.Trailer(&c.trailer), grpc.Peer(&c.peer), grpc.OnFinish(func(error) { c.rpcs++ }))
 	if override != nil {
 		c.opts = append(c.opts, override)
 	}
-	return s
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/internal/methods"
 	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 // Config configures an [Interceptor]. The zero value is ready to use.
@@ -23,6 +24,12 @@ type Config struct {
 	// KEY_IN_PROGRESS are free of it. By default the interceptor has its own.
 	Budget *backoff.Budget
 
+	// HedgeDelay, if set, is how long a unary NO_SIDE_EFFECTS call waits for a
+	// reply before it sends another attempt beside the first. Set it near the
+	// 95th percentile of latency. Hedges draw on Budget, and count towards
+	// MaxAttempts. [WithHedgeDelay] replaces it for one call. Default off.
+	HedgeDelay time.Duration
+
 	// Methods declares methods whose protos don't.
 	Methods method.Specs
 
@@ -32,6 +39,11 @@ type Config struct {
 
 	// OnRetry, if set, is called before each wait, on the caller's goroutine.
 	OnRetry func(context.Context, Event)
+
+	// Observer, if set, is told of calls, retries, hedges and the budget. It
+	// watches the budget until the Interceptor, and every option and connection
+	// that uses it, has been garbage collected.
+	Observer observe.Observer
 }
 
 // Event describes a failed attempt that is about to be retried.
@@ -52,16 +64,21 @@ type Event struct {
 // Interceptor retries calls. It is safe for concurrent use, and the connections
 // that share it share its budget.
 type Interceptor struct {
-	retrier   *backoff.Retrier
-	methods   methods.Table
-	keyHeader string
+	retrier    *backoff.Retrier
+	methods    methods.Table
+	keyHeader  string
+	hedgeDelay time.Duration
+	observer   observe.Observer
 }
 
 // New returns an Interceptor, or an error that names a bad field.
 func New(cfg Config) (*Interceptor, error) {
-	retrier, err := backoff.New(backoff.Config{Policy: cfg.Policy, Budget: cfg.Budget, OnRetry: observe(cfg.OnRetry)})
+	retrier, err := backoff.New(backoff.Config{Policy: cfg.Policy, Budget: cfg.Budget, OnRetry: retryHook(cfg.OnRetry, cfg.Observer)})
 	if err != nil {
 		return nil, fmt.Errorf("retry: %w", err)
+	}
+	if cfg.HedgeDelay < 0 {
+		return nil, fmt.Errorf("retry: Config.HedgeDelay must not be negative, got %v", cfg.HedgeDelay)
 	}
 	table, err := methods.Load(cfg.Methods)
 	if err != nil {
@@ -71,14 +88,20 @@ func New(cfg Config) (*Interceptor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("retry: Config.KeyHeader: %w", err)
 	}
-	return &Interceptor{retrier: retrier, methods: table, keyHeader: keyHeader}, nil
+	i := &Interceptor{retrier: retrier, methods: table, keyHeader: keyHeader, hedgeDelay: cfg.HedgeDelay, observer: cfg.Observer}
+	i.watchBudget()
+	return i, nil
 }
 
-// DialOptions adds the interceptor to a connection's chain, and turns off the
+// DialOptions adds the interceptor to a connection's chains, and turns off the
 // retry policy in its service config. grpc-go still resends, by itself, a call
 // that it knows no server has processed.
 func (i *Interceptor) DialOptions() []grpc.DialOption {
-	return []grpc.DialOption{grpc.WithDisableRetry(), grpc.WithChainUnaryInterceptor(i.unary(nil))}
+	return []grpc.DialOption{
+		grpc.WithDisableRetry(),
+		grpc.WithChainUnaryInterceptor(i.unary(nil)),
+		grpc.WithChainStreamInterceptor(i.stream(nil)),
+	}
 }
 
 // UnaryClientInterceptor returns the interceptor for a chain of your own.
@@ -91,22 +114,32 @@ func (i *Interceptor) UnaryClientInterceptor() grpc.UnaryClientInterceptor {
 	return i.unary(grpc.MaxRetryRPCBufferSize(0))
 }
 
+// StreamClientInterceptor is [Interceptor.UnaryClientInterceptor] for streams.
+// It retries a server stream of a safe method until the caller has a message or
+// the header, and leaves every other stream alone.
+func (i *Interceptor) StreamClientInterceptor() grpc.StreamClientInterceptor {
+	return i.stream(grpc.MaxRetryRPCBufferSize(0))
+}
+
 // unary returns an interceptor that adds override, if not nil, to each attempt.
 func (i *Interceptor) unary(override grpc.CallOption) grpc.UnaryClientInterceptor {
 	return func(ctx context.Context, name string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		c := &call{name: name, method: i.methods.Get(name)}
-		settings := c.takeOptions(opts, override)
-		err := i.invoke(ctx, c, settings, req, func(ctx context.Context, req any) error {
-			return invoker(ctx, name, req, reply, cc, c.opts...)
-		})
-		for _, onFinish := range settings.onFinish {
-			onFinish(err)
-		}
+		c, s := &call{name: name, method: i.methods.Get(name)}, settings{hedgeDelay: i.hedgeDelay}
+		c.takeOptions(opts, override, &s)
+		i.observe(ctx, observe.Called, c)
+		err := i.invoke(ctx, c, &s, req, reply, target{cc, invoker})
+		s.finish(err)
 		return err
 	}
 }
 
-func (i *Interceptor) invoke(ctx context.Context, c *call, s settings, req any, send func(context.Context, any) error) error {
+// target is the rest of a unary call's chain.
+type target struct {
+	cc      *grpc.ClientConn
+	invoker grpc.UnaryInvoker
+}
+
+func (i *Interceptor) invoke(ctx context.Context, c *call, s *settings, req, reply any, to target) error {
 	retrier, err := s.retrier(i.retrier)
 	if err != nil {
 		return rejected("", err)
@@ -114,17 +147,30 @@ func (i *Interceptor) invoke(ctx context.Context, c *call, s settings, req any, 
 	if ctx, req, err = c.attachKey(ctx, req, i.keyHeader, s); err != nil {
 		return rejected(wire.KeyInvalid, err)
 	}
-	_, err = backoff.Do(ctx, retrier, func(ctx context.Context, attempt int) (struct{}, error) {
+	if s.hedgeDelay > 0 && c.mayHedge(req, reply) {
+		err = i.hedge(ctx, c, retrier, s.hedgeDelay, req, reply, to)
+	} else {
+		err = c.inTurn(ctx, retrier, req, reply, to)
+	}
+	if err != nil {
+		return i.failed(ctx, c, err)
+	}
+	return nil
+}
+
+// inTurn makes one attempt at a time, so they share the caller's reply and options.
+func (c *call) inTurn(ctx context.Context, retrier *backoff.Retrier, req, reply any, to target) error {
+	opts := c.report.collect(c.opts)
+	_, err := backoff.Do(ctx, retrier, func(ctx context.Context, attempt int) (struct{}, error) {
 		if attempt > 1 {
-			c.forgetAttempt()
+			// grpc-go would leave these stale after an attempt that opens no stream.
+			c.report = report{}
+			c.report.deliver(c.opts)
 		}
-		if err := send(ctx, req); err != nil {
-			return struct{}{}, c.judge(ctx, err)
+		if err := to.invoker(ctx, c.name, req, reply, to.cc, opts...); err != nil {
+			return struct{}{}, c.judge(ctx, &c.report, err)
 		}
 		return struct{}{}, nil
 	})
-	if err != nil {
-		return c.failed(err)
-	}
-	return nil
+	return err
 }

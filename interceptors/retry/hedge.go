@@ -1,0 +1,66 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/grpcguard/grpcguard/backoff"
+	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/observe"
+)
+
+// mayHedge leaves out IDEMPOTENT methods, which are writes: a loser that its
+// server has yet to run could land after the caller's next write, and undo it.
+// Only protobuf messages are known to be safe to share and to copy.
+func (c *call) mayHedge(req, reply any) bool {
+	_, shareable := req.(proto.Message)
+	_, copyable := reply.(proto.Message)
+	return c.method.Level == method.NoSideEffects && c.key == "" && shareable && copyable
+}
+
+// hedged is what one attempt of a hedged call has to itself.
+type hedged struct {
+	report
+	reply proto.Message
+}
+
+// hedge makes attempts that may overlap. All have ended when backoff.Hedge
+// returns, so they can share the request, and the first can use the caller's reply.
+func (i *Interceptor) hedge(ctx context.Context, c *call, retrier *backoff.Retrier, delay time.Duration, req, reply any, to target) error {
+	out := reply.(proto.Message)
+	replyType := out.ProtoReflect().Type()
+	hedging := backoff.Hedging{Delay: delay, OnHedge: func(ctx context.Context, sent bool) {
+		if sent {
+			i.observe(ctx, observe.Hedged, c)
+		} else {
+			i.observe(ctx, observe.BudgetSpent, c)
+		}
+	}}
+	winner, err := backoff.Hedge(ctx, retrier, hedging, func(ctx context.Context, attempt int) (*hedged, error) {
+		a := &hedged{reply: out}
+		if attempt > 1 {
+			a.reply = replyType.New().Interface()
+		}
+		opts := append(a.collect(isolated(c.opts)), grpc.Header(&a.header))
+		if err := to.invoker(ctx, c.name, req, a.reply, to.cc, opts...); err != nil {
+			return nil, c.judge(ctx, &a.report, err)
+		}
+		return a, nil
+	})
+	if err != nil {
+		if last, attempted := errors.AsType[*attemptError](err); attempted {
+			last.report.deliver(c.opts)
+		}
+		return err
+	}
+	if winner.reply != out {
+		proto.Reset(out)
+		proto.Merge(out, winner.reply)
+	}
+	winner.deliver(c.opts)
+	return nil
+}
