@@ -113,8 +113,9 @@ func (s *stream) open() error {
 	return err
 }
 
-// succeeded does not unwrap: only a bare io.EOF is a stream's success.
-func succeeded(err error) bool { return err == io.EOF }
+func succeeded(err error) bool {
+	return err == io.EOF //nolint:errorlint // Only a bare io.EOF is a stream's success.
+}
 
 // sendError drops io.EOF, which only says that RecvMsg has the status.
 func sendError(err error) error {
