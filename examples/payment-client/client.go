@@ -32,7 +32,6 @@ type client struct {
 	options
 	conn     *grpc.ClientConn
 	payments paymentv1.PaymentServiceClient
-	onRetry  func(context.Context, retry.Event)
 }
 
 // dial returns a client of a server that has answered.
@@ -71,7 +70,7 @@ func dial(ctx context.Context, o options, onRetry func(context.Context, retry.Ev
 		conn.Close()
 		return nil, fmt.Errorf("no server answers at %s: start payment-server, or set -addr (%s)", o.addr, status.Convert(err).Message())
 	}
-	return &client{options: o, conn: conn, payments: paymentv1.NewPaymentServiceClient(conn), onRetry: onRetry}, nil
+	return &client{options: o, conn: conn, payments: paymentv1.NewPaymentServiceClient(conn)}, nil
 }
 
 // callContext gives a call its API key and its time limit.
@@ -85,7 +84,7 @@ func (c *client) charge(ctx context.Context, key string, req *paymentv1.ChargeRe
 	defer cancel()
 	var header metadata.MD
 	reply, err := c.payments.Charge(ctx, req, retry.WithKey(key), grpc.Header(&header))
-	return reply.GetCharge(), len(header.Get("idempotency-replayed")) > 0, err
+	return reply.GetCharge(), retry.Replayed(header), err
 }
 
 func printRetry(_ context.Context, e retry.Event) { fmt.Fprintln(os.Stderr, describeRetry(e)) }

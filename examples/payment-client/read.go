@@ -11,13 +11,8 @@ import (
 	"time"
 
 	"github.com/bojanz/currency"
-	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 
-	"github.com/grpcguard/grpcguard/backoff"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
-	"github.com/grpcguard/grpcguard/interceptors/retry"
 )
 
 func runGet(ctx context.Context, args []string) error {
@@ -54,60 +49,23 @@ func runList(ctx context.Context, args []string) error {
 	return c.list(ctx, func(charge *paymentv1.Charge) { fmt.Println(describeCharge(charge)) })
 }
 
-// list visits each of the account's charges once. The retry interceptor lets streams
-// pass, so package backoff retries this one, until its first message.
+// list visits each of the account's charges once: the guard retries a stream only before its first message.
 func (c *client) list(ctx context.Context, visit func(*paymentv1.Charge)) error {
 	ctx, cancel := c.callContext(ctx)
 	defer cancel()
-	retrier, err := backoff.New(backoff.Config{
-		Policy: backoff.Policy{MaxAttempts: c.attempts, MaxElapsed: c.timeout},
-		OnRetry: func(ctx context.Context, e backoff.Event) {
-			c.onRetry(ctx, retry.Event{Attempt: e.Attempt, Reason: reasonOf(e.Err), Err: e.Err, Wait: e.Wait})
-		},
-	})
-	if err != nil {
-		return err
-	}
-	var last error
-	_, err = backoff.Do(ctx, retrier, func(ctx context.Context, _ int) (visited int, _ error) {
-		if visited, last = c.listOnce(ctx, visit); visited > 0 {
-			return visited, last
-		}
-		return 0, retryable(last)
-	})
-	if err != nil && last != nil {
-		return explain(last)
-	}
-	return err
-}
-
-func (c *client) listOnce(ctx context.Context, visit func(*paymentv1.Charge)) (visited int, err error) {
 	stream, err := c.payments.ListCharges(ctx, &paymentv1.ListChargesRequest{})
 	if err != nil {
-		return 0, err
+		return explain(err)
 	}
-	for ; ; visited++ {
+	for {
 		reply, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
-			return visited, nil
+			return nil
 		} else if err != nil {
-			return visited, err
+			return explain(err)
 		}
 		visit(reply.GetCharge())
 	}
-}
-
-// retryable marks the errors after which a read is worth another attempt.
-func retryable(err error) error {
-	for _, detail := range status.Convert(err).Details() {
-		if hint, ok := detail.(*errdetails.RetryInfo); ok {
-			return backoff.After(err, hint.GetRetryDelay().AsDuration())
-		}
-	}
-	if status.Code(err) == codes.Unavailable {
-		return backoff.Transient(err)
-	}
-	return err
 }
 
 func describeCharge(c *paymentv1.Charge) string {
