@@ -8,12 +8,15 @@ import (
 	"github.com/grpcguard/grpcguard/internal/doubt"
 )
 
+// epoch lets a call note its start with one clock reading, where time.Now takes two.
+var epoch = time.Now()
+
 // Call is the loop of [Do], taken a step at a time, for an attempt that does not
 // fit in one function, such as a stream. Its user applies the policy's
 // AttemptTimeout. It is not safe for concurrent use.
 type Call struct {
 	retrier  *Retrier
-	start    time.Time
+	start    time.Duration // since epoch
 	attempts int
 	inDoubt  bool
 }
@@ -25,7 +28,7 @@ func (r *Retrier) Begin(ctx context.Context) (Call, error) {
 		return Call{}, &Error{Stop: err}
 	}
 	r.budget.Deposit()
-	return Call{retrier: r, start: time.Now(), attempts: 1}, nil
+	return Call{retrier: r, start: time.Since(epoch), attempts: 1}, nil
 }
 
 // Retry takes the error of an attempt, and returns nil when the next one is due.
@@ -80,7 +83,7 @@ func (c *Call) barred(ctx context.Context, wait time.Duration) error {
 		return ErrNoAttempts
 	case errors.Is(ctx.Err(), context.Canceled):
 		return ctx.Err()
-	case wait > policy.MaxElapsed-time.Since(c.start) || bounded && wait >= time.Until(deadline):
+	case wait > policy.MaxElapsed-(time.Since(epoch)-c.start) || bounded && wait >= time.Until(deadline):
 		return ErrNoTime
 	}
 	return nil
