@@ -96,22 +96,25 @@ func TestOnlyHealthAndReflectionNeedNoAPIKey(t *testing.T) {
 func TestServerRefusesBadSettings(t *testing.T) {
 	t.Parallel()
 	for args, cause := range map[string]string{
-		"-nope":                        "-nope",
-		"stray":                        "only flags",
-		"-addr 127.0.0.1":              "-addr",
-		"-addr 0.0.0.0:0":              "loopback",
-		"-addr :0":                     "loopback",
-		"-data=":                       "-data",
-		"-store sql://u:secret@host":   "-store",
-		"-limiter sql://u:secret@host": "-limiter",
-		"-rate -1":                     "-rate",
-		"-rate NaN":                    "-rate",
-		"-rate 1 -burst -1":            "-burst",
-		"-burst 5":                     "-burst needs -rate",
-		"-max-in-flight -1":            "-max-in-flight",
-		"-lease 1ms":                   "-lease",
-		"-ttl 0":                       "-ttl",
-		"-processor-delay -1s":         "-processor-delay",
+		"-nope":                         "-nope",
+		"stray":                         "only flags",
+		"-addr 127.0.0.1":               "-addr",
+		"-addr 0.0.0.0:0":               "loopback",
+		"-addr :0":                      "loopback",
+		"-data=":                        "-data",
+		"-store sql://u:secret@host":    "-store",
+		"-limiter sql://u:secret@host":  "-limiter",
+		"-rate -1":                      "-rate",
+		"-rate NaN":                     "-rate",
+		"-rate 1 -burst -1":             "-burst",
+		"-burst 5":                      "-burst needs -rate",
+		"-max-in-flight -1":             "-max-in-flight",
+		"-max-in-flight many":           "-max-in-flight must be auto",
+		"-metrics-addr 9464":            "-metrics-addr: want host:port",
+		"-metrics-addr 127.0.0.1:99999": "-metrics-addr",
+		"-lease 1ms":                    "-lease",
+		"-ttl 0":                        "-ttl",
+		"-processor-delay -1s":          "-processor-delay",
 	} {
 		lacks(t, launch(t, nil, "payment-server", strings.Fields("-addr 127.0.0.1:0 "+args)...).exits(2, cause), "secret")
 	}
@@ -159,5 +162,8 @@ func TestClientRefusesBadInput(t *testing.T) {
 	s.client("charge", "-attempts", "0").exits(1, "-attempts")
 	s.client("get").exits(1, "arguments")
 	s.client("load", "-n", "0").exits(1, "-n must")
+	s.client("load", "-rate", "-1").exits(1, "-rate must")
+	s.client("load", "-rate", "NaN").exits(1, "-rate must")
+	s.client("load", "-concurrency", "-1").exits(1, "-concurrency must")
 	s.wantCharges(0)
 }

@@ -1,16 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"flag"
 	"fmt"
 	"math"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/grpcguard/grpcguard/examples/internal/defaults"
 	"github.com/grpcguard/grpcguard/examples/internal/urlarg"
+	"github.com/grpcguard/grpcguard/interceptors/concurrency"
 	"github.com/grpcguard/grpcguard/limiter"
 )
 
@@ -18,12 +21,13 @@ const minLease = 50 * time.Millisecond
 
 type config struct {
 	addr           *net.TCPAddr
+	metricsAddr    *net.TCPAddr // Nil is off.
 	accounts       accounts
 	data           string
 	store          string
 	limiter        string
 	limit          limiter.Limit
-	maxInFlight    int
+	concurrency    concurrency.Config
 	lease, ttl     time.Duration
 	processorDelay time.Duration
 }
@@ -31,12 +35,13 @@ type config struct {
 func parseConfig(args []string, apiKeys string) (cfg config, err error) {
 	flags := flag.NewFlagSet("payment-server", flag.ExitOnError)
 	addr := flags.String("addr", defaults.Addr, "`address` to listen on; port 0 picks a free one")
+	metricsAddr := flags.String("metrics-addr", "", "`address` on which to serve Prometheus metrics, at /metrics (default off)")
 	flags.StringVar(&cfg.data, "data", "./payment-data", "`folder` for the ledger and the SQLite store")
 	flags.StringVar(&cfg.store, "store", "sqlite", "where idempotency records are kept: sqlite, a redis[s]:// or postgres:// URL, or memory, which a restart loses")
 	flags.StringVar(&cfg.limiter, "limiter", "memory", "where rate limits are counted: memory, or a redis[s]:// URL")
 	flags.Float64Var(&cfg.limit.Rate, "rate", 0, "`calls` a second for each account (default no limit)")
 	flags.IntVar(&cfg.limit.Burst, "burst", 0, "`calls` that an idle account may make at once (default one second of -rate)")
-	flags.IntVar(&cfg.maxInFlight, "max-in-flight", 0, "`calls` that may run at once (default no limit)")
+	maxInFlight := flags.String("max-in-flight", "", "`calls` that may run at once, or auto to find the number from their latency (default no limit)")
 	flags.DurationVar(&cfg.lease, "lease", 15*time.Second, "how long a dead server holds its idempotency keys")
 	flags.DurationVar(&cfg.ttl, "ttl", 24*time.Hour, "how long a reply is kept for replay")
 	flags.DurationVar(&cfg.processorDelay, "processor-delay", 0, "how long the processor takes to answer after it has recorded a charge")
@@ -56,6 +61,14 @@ func parseConfig(args []string, apiKeys string) (cfg config, err error) {
 	if cfg.addr, err = net.ResolveTCPAddr("tcp", *addr); err != nil {
 		return cfg, fmt.Errorf("-addr: %w", err)
 	}
+	if addr := strings.TrimSpace(*metricsAddr); addr != "" {
+		if cfg.metricsAddr, err = net.ResolveTCPAddr("tcp", addr); err != nil {
+			return cfg, fmt.Errorf("-metrics-addr: want host:port, such as 127.0.0.1:9464: %w", err)
+		}
+	}
+	if cfg.concurrency, err = parseMaxInFlight(*maxInFlight); err != nil {
+		return cfg, err
+	}
 	if strings.TrimSpace(apiKeys) == "" {
 		if !cfg.addr.IP.IsLoopback() {
 			return cfg, errors.New("-addr: the demo account is served on loopback only: set PAYMENT_API_KEYS to listen elsewhere")
@@ -71,6 +84,18 @@ func parseConfig(args []string, apiKeys string) (cfg config, err error) {
 	return cfg, cfg.check()
 }
 
+func parseMaxInFlight(s string) (concurrency.Config, error) {
+	s = strings.TrimSpace(s)
+	if strings.EqualFold(s, "auto") {
+		return concurrency.Config{Adaptive: true}, nil
+	}
+	n, err := strconv.Atoi(cmp.Or(s, "0"))
+	if err != nil || n < 0 {
+		return concurrency.Config{}, errors.New("-max-in-flight must be auto, a number of calls, or 0 for no limit")
+	}
+	return concurrency.Config{MaxInFlight: n}, nil
+}
+
 // check never quotes -store or -limiter, where people put URLs with passwords.
 func (cfg config) check() error {
 	switch {
@@ -80,8 +105,6 @@ func (cfg config) check() error {
 		return errors.New("-store must be sqlite, memory, or a URL that begins with redis://, rediss://, postgres:// or postgresql://")
 	case cfg.limiter != "memory" && !isRedis(cfg.limiter):
 		return errors.New("-limiter must be memory, or a URL that begins with redis:// or rediss://")
-	case cfg.maxInFlight < 0:
-		return errors.New("-max-in-flight must not be negative")
 	case cfg.lease < minLease:
 		return fmt.Errorf("-lease must be at least %v", minLease)
 	case cfg.ttl <= 0:

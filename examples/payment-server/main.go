@@ -20,7 +20,6 @@ import (
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/caller"
-	"github.com/grpcguard/grpcguard/interceptors/concurrency"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 )
 
@@ -40,6 +39,11 @@ func main() {
 }
 
 func run(ctx context.Context, cfg config) (err error) {
+	observer, stopMetrics, err := serveMetrics(cfg.metricsAddr)
+	if err != nil {
+		return fmt.Errorf("-metrics-addr: %w", err)
+	}
+	defer func() { err = errors.Join(err, stopMetrics()) }()
 	data, err := openData(ctx, cfg)
 	if err != nil {
 		return err
@@ -54,7 +58,8 @@ func run(ctx context.Context, cfg config) (err error) {
 		Stream:      streamMiddleware(cfg.accounts),
 		PerCaller:   cfg.limit,
 		LimitStore:  data.limits,
-		Concurrency: concurrency.Config{MaxInFlight: cfg.maxInFlight},
+		Concurrency: cfg.concurrency,
+		Observer:    observer,
 		Dedupe:      dedupe.Config{Lease: cfg.lease, TTL: cfg.ttl, CloseTimeout: closeTimeout},
 		Recover: idempotency.Recoveries{
 			paymentv1.PaymentService_Charge_FullMethodName: idempotency.Recover(payments.recoverCharge),
