@@ -43,24 +43,32 @@ func (e *OverloadedError) Error() string {
 // ConcurrencyConfig configures [NewConcurrency].
 type ConcurrencyConfig struct {
 	// MaxQueue is how many callers may wait for a permit. Negative means none.
-	// Default: four times the limit.
+	// Default: four times the limit, of which an adaptive limit uses what can drain in time.
 	MaxQueue int
 	// MaxWait is how long one may wait before it is shed. Default: 1 s.
 	MaxWait time.Duration
+	// Adaptive finds the limit from the latency of the work. The limit given to
+	// NewConcurrency is then its ceiling, such as [DefaultCeiling].
+	Adaptive bool
+	// Floor is the least that an adaptive limit falls to. Default: 1.
+	Floor int
 }
 
 // Concurrency is a weighted semaphore that sheds what it can't admit soon.
 // Waiters are served in order, so light work never starves heavy work. Create
 // one with [NewConcurrency].
 type Concurrency struct {
-	limit    int
+	ceiling  int
 	maxQueue int
 	maxWait  time.Duration
 	epoch    time.Time // the instants below count from it
 
 	mu       sync.Mutex
+	adaptive *adaptive // nil if the limit is fixed
+	pressure int       // positive while an adaptive limit sheds steadily
 	held     int
-	queue    list.List // of *waiter
+	queue    list.List     // of *waiter
+	queuedAt time.Duration // when the queue was last empty
 	closed   bool
 	meanHold time.Duration // negative until some work has finished
 	admitted time.Duration // when the last permit was granted
@@ -70,9 +78,20 @@ type Concurrency struct {
 type waiter struct {
 	weight int
 	// woken closes when the waiter leaves the queue by another's hand, with a
-	// permit or, after Close, without one.
+	// permit or, if it is shed, without one.
 	woken  chan struct{}
 	permit Permit
+}
+
+// sleep reports whether all of d passed.
+func (w *waiter) sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-w.woken:
+	case <-ctx.Done():
+	case <-time.After(d):
+		return true
+	}
+	return false
 }
 
 // NewConcurrency returns a limiter that lets work of total weight limit run at once.
@@ -83,8 +102,18 @@ func NewConcurrency(limit int, cfg ConcurrencyConfig) (*Concurrency, error) {
 	if cfg.MaxWait < 0 {
 		return nil, fmt.Errorf("limiter: MaxWait must not be negative, but is %v", cfg.MaxWait)
 	}
+	var finder *adaptive
+	switch {
+	case cfg.Floor < 0 || cfg.Floor > limit:
+		return nil, fmt.Errorf("limiter: Floor must be from 1 to the ceiling (%d), not %d", limit, cfg.Floor)
+	case cfg.Adaptive:
+		finder = newAdaptive(max(cfg.Floor, 1), limit)
+	case cfg.Floor != 0:
+		return nil, errors.New("limiter: Floor has no effect without Adaptive")
+	}
 	return &Concurrency{
-		limit:    limit,
+		ceiling:  limit,
+		adaptive: finder,
 		maxQueue: cmp.Or(cfg.MaxQueue, min(limit, math.MaxInt/queuePerPermit)*queuePerPermit),
 		maxWait:  cmp.Or(cfg.MaxWait, defaultMaxWait),
 		epoch:    time.Now(),
@@ -96,21 +125,30 @@ func NewConcurrency(limit int, cfg ConcurrencyConfig) (*Concurrency, error) {
 // must. Its error is an [*OverloadedError], the error of ctx, [ErrClosed],
 // [ErrInvalidCost] or [ErrNeverFits]. A caller whose ctx has ended gets no permit.
 func (c *Concurrency) Acquire(ctx context.Context, weight int) (Permit, error) {
-	if err := cmp.Or(checkCost(weight, c.limit), ctx.Err()); err != nil {
+	if err := cmp.Or(checkCost(weight, c.ceiling), ctx.Err()); err != nil {
 		return Permit{}, err
 	}
 	now := time.Since(c.epoch)
 	c.mu.Lock()
+	if c.adaptive != nil && !c.closed && (c.queue.Len() > 0 || !c.fits(weight)) {
+		c.adaptive.round.waited = true
+		if c.queue.Len() >= c.maxQueue {
+			c.stretch(weight, now)
+		}
+	}
 	switch {
 	case c.closed:
 		c.mu.Unlock()
 		return Permit{}, ErrClosed
-	case c.queue.Len() == 0 && weight <= c.limit-c.held:
+	case c.queue.Len() == 0 && c.fits(weight):
 		defer c.mu.Unlock()
 		return c.grant(weight, now), nil
-	case c.queue.Len() >= c.maxQueue:
+	case c.queue.Len() >= c.queueRoom(now):
 		defer c.mu.Unlock()
 		return Permit{}, c.shed(weight, now)
+	}
+	if c.queue.Len() == 0 {
+		c.queuedAt = now
 	}
 	w := &waiter{weight: weight, woken: make(chan struct{})}
 	place := c.queue.PushBack(w)
@@ -119,10 +157,15 @@ func (c *Concurrency) Acquire(ctx context.Context, weight int) (Permit, error) {
 }
 
 func (c *Concurrency) wait(ctx context.Context, w *waiter, place *list.Element) (Permit, error) {
-	select {
-	case <-w.woken:
-	case <-ctx.Done():
-	case <-time.After(c.maxWait):
+	if c.adaptive == nil {
+		w.sleep(ctx, c.maxWait)
+	} else if patience := c.patience(ctx); w.sleep(ctx, patience) {
+		c.mu.Lock()
+		if !w.permit.Held() {
+			c.stretch(w.weight*c.queue.Len(), time.Since(c.epoch))
+		}
+		c.mu.Unlock()
+		w.sleep(ctx, c.maxWait-patience)
 	}
 
 	// Several of those can happen at once, so the outcome is settled under the lock.
@@ -134,7 +177,7 @@ func (c *Concurrency) wait(ctx context.Context, w *waiter, place *list.Element) 
 		return w.permit, nil
 	}
 	if granted {
-		c.held -= w.weight
+		c.release(&w.permit, Skipped, now)
 	}
 	c.queue.Remove(place) // does nothing if it has left already
 	c.wake(now)           // those behind it may fit
@@ -164,20 +207,42 @@ func (c *Concurrency) Load() (inFlight, queued int) {
 	return c.held, c.queue.Len()
 }
 
+// Limit returns the weight that may run at once.
+func (c *Concurrency) Limit() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.limit()
+}
+
+func (c *Concurrency) limit() int {
+	if c.adaptive != nil {
+		return c.adaptive.limit
+	}
+	return c.ceiling
+}
+
+// fits lets work that is heavier than an adaptive limit run alone.
+func (c *Concurrency) fits(weight int) bool { return c.held == 0 || weight <= c.limit()-c.held }
+
 func (c *Concurrency) grant(weight int, now time.Duration) Permit {
 	if c.held == 0 && now-c.admitted > c.meanHold+turns.NoShow {
 		c.promised = 0 // capacity has gone unused, so nobody is coming for the turns
 	}
 	c.held += weight
 	c.admitted = now
-	return Permit{c, weight, now}
+	p := Permit{from: c, weight: weight, start: now}
+	if c.adaptive != nil {
+		c.pressure = max(c.pressure-1, 0)
+		p.round = c.adaptive.round.join(c.held, now)
+	}
+	return p
 }
 
 // wake grants permits from the front of the queue while they fit.
 func (c *Concurrency) wake(now time.Duration) {
 	for front := c.queue.Front(); front != nil; front = c.queue.Front() {
 		w := front.Value.(*waiter)
-		if w.weight > c.limit-c.held {
+		if !c.fits(w.weight) {
 			return
 		}
 		c.queue.Remove(front)
@@ -188,6 +253,9 @@ func (c *Concurrency) wake(now time.Duration) {
 
 // shed gives a caller the next turn after the queue and after those shed before it.
 func (c *Concurrency) shed(weight int, now time.Duration) error {
+	if c.adaptive != nil {
+		c.press(now)
+	}
 	hold := c.meanHold
 	if hold < 0 {
 		hold = assumedHold
@@ -195,7 +263,7 @@ func (c *Concurrency) shed(weight int, now time.Duration) error {
 	// Work that hangs never reports its time, but it stops admissions.
 	hold = max(hold, now-c.admitted, time.Millisecond)
 	drain := func(weight int) time.Duration {
-		return time.Duration(min(float64(hold)*float64(weight)/float64(c.limit)+1, float64(maxShedHint)))
+		return time.Duration(min(float64(hold)*float64(weight)/float64(c.limit())+1, float64(maxShedHint)))
 	}
 	turn := max(c.promised, now+drain(c.queue.Len())) + drain(weight)
 	if turn-now >= maxShedHint {
@@ -203,49 +271,4 @@ func (c *Concurrency) shed(weight int, now time.Duration) error {
 	}
 	c.promised = turn
 	return &OverloadedError{turn - now}
-}
-
-// Permit is the right to run. Do not copy one that is still held.
-type Permit struct {
-	from   *Concurrency
-	weight int
-	start  time.Duration
-}
-
-// Outcome says what was done under a permit.
-type Outcome int
-
-const (
-	// Ran means that the work ran, whether or not it succeeded.
-	Ran Outcome = iota
-	// Skipped means that it did not, so the time held says nothing about load.
-	Skipped
-)
-
-// Held reports whether the permit has been granted and not yet released.
-func (p *Permit) Held() bool { return p.from != nil }
-
-// Release gives the permit back. It does nothing if the permit is not held.
-func (p *Permit) Release(outcome Outcome) {
-	c := p.from
-	if c == nil {
-		return
-	}
-	p.from = nil
-	now := time.Since(c.epoch)
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if outcome == Ran {
-		c.observe(now - p.start)
-	}
-	c.held -= p.weight
-	c.wake(now)
-}
-
-// observe learns from the time that one piece of work took.
-func (c *Concurrency) observe(hold time.Duration) {
-	if c.meanHold < 0 {
-		c.meanHold = hold
-	}
-	c.meanHold += (hold - c.meanHold) / holdSamples
 }

@@ -150,16 +150,18 @@ func TestPermitOutlivesTheClientButNotTheHandler(t *testing.T) {
 }
 
 func TestCallThatExpiresInTheQueueNeverRuns(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f := serve(t, concurrency.Config{MaxInFlight: 1, MaxWait: time.Minute})
-		f.start(t.Context(), read, "")
-		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
-		defer cancel()
-		expired, patient := f.start(ctx, read, ""), f.start(t.Context(), read, "")
-		if status.Code(expired().err) != codes.DeadlineExceeded || patient().err != nil || f.runs.Load() != 2 {
-			t.Errorf("got %v and %v, with %d runs", expired().err, patient().err, f.runs.Load())
-		}
-	})
+	for _, adaptive := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			f := serve(t, concurrency.Config{Adaptive: adaptive, MaxInFlight: 1, MaxWait: time.Minute})
+			f.start(t.Context(), read, "")
+			ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+			defer cancel()
+			expired, patient := f.start(ctx, read, ""), f.start(t.Context(), read, "")
+			if status.Code(expired().err) != codes.DeadlineExceeded || patient().err != nil || f.runs.Load() != 2 {
+				t.Errorf("got %v and %v, with %d runs", expired().err, patient().err, f.runs.Load())
+			}
+		})
+	}
 }
 
 func TestCallThatStepsAsideHoldsNoPermit(t *testing.T) {
@@ -222,6 +224,8 @@ func TestBadConfigNamesItsField(t *testing.T) {
 	for want, cfg := range map[string]concurrency.Config{
 		"MaxInFlight must":    {MaxInFlight: -1},
 		"without MaxInFlight": {MaxQueue: 5},
+		"without Adaptive":    {MinInFlight: 1, MaxInFlight: 2},
+		"MinInFlight must":    {Adaptive: true, MinInFlight: 3, MaxInFlight: 2},
 		"MaxWait":             {MaxInFlight: 1, MaxWait: -1},
 		"matches no method":   weigh("/no.Such/Method", 1),
 		"is a stream":         weigh(testpb.Test_Chat_FullMethodName, 1),

@@ -1,4 +1,5 @@
 // Package concurrency caps how many unary handlers a gRPC server runs at once.
+// The cap is a number that you give, or with Config.Adaptive one that follows the server's capacity.
 //
 // A call over the cap waits in a short queue. If the queue is full or the wait
 // too long, the call gets Unavailable with the reason OVERLOADED, and its own time

@@ -11,7 +11,7 @@ import (
 )
 
 func Example() {
-	limit, err := concurrency.New(concurrency.Config{MaxInFlight: 64})
+	limit, err := concurrency.New(concurrency.Config{Adaptive: true})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -24,5 +24,5 @@ func Example() {
 func ExampleNew_queueWithoutALimit() {
 	_, err := concurrency.New(concurrency.Config{MaxWait: time.Second})
 	fmt.Println(err)
-	// Output: concurrency: MaxQueue, MaxWait and Weights have no effect without MaxInFlight
+	// Output: concurrency: MaxQueue, MaxWait and Weights have no effect without MaxInFlight or Adaptive
 }

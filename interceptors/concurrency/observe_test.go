@@ -1,0 +1,79 @@
+package concurrency_test
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/grpcguard/grpcguard/interceptors/concurrency"
+	"github.com/grpcguard/grpcguard/internal/observetest"
+	"github.com/grpcguard/grpcguard/observe"
+)
+
+func wantEvents(t *testing.T, seen *observetest.Recorder, kind observe.Kind, method string, waits ...time.Duration) {
+	t.Helper()
+	var want []observe.Event
+	for _, wait := range waits {
+		want = append(want, observe.Event{Kind: kind, Method: method, Duration: wait})
+	}
+	if got := seen.Events(kind); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestObserverSeesEachCallAndTheLevels(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := &observetest.Recorder{}
+		f := serve(t, concurrency.Config{MaxInFlight: 1, MaxQueue: 2, MaxWait: time.Minute, Observer: seen})
+		leaving, leave := context.WithCancel(t.Context())
+		f.start(t.Context(), read, "")
+		queued := f.start(t.Context(), read, "step aside")
+		f.start(leaving, read, "")
+		f.wantShed(f.start(t.Context(), read, "")())
+		levels := map[observe.Gauge]float64{observe.InFlight: 1, observe.Queued: 2, observe.ConcurrencyLimit: 1}
+		for gauge, want := range levels {
+			if got, _ := seen.Level(gauge); got != want {
+				t.Errorf("gauge %d reads %v, want %v", gauge, got, want)
+			}
+		}
+		leave()
+		queued()
+		wantEvents(t, seen, observe.Admitted, read, 0, time.Second)
+		wantEvents(t, seen, observe.Shed, read, 0)
+		wantEvents(t, seen, observe.Abandoned, read, 0)
+
+		f.limit.Close()
+		for gauge := range levels {
+			if _, watched := seen.Level(gauge); watched {
+				t.Errorf("gauge %d is watched after Close", gauge)
+			}
+		}
+	})
+}
+
+func TestClientsCannotChooseALabel(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := &observetest.Recorder{}
+		f := serve(t, concurrency.Config{Adaptive: true, Observer: seen})
+		if _, err := f.limit.UnaryServerInterceptor()(t.Context(), nil, &grpc.UnaryServerInfo{FullMethod: "/made.Up/Name"},
+			func(context.Context, any) (any, error) { return nil, nil }); err != nil {
+			t.Fatal(err)
+		}
+		wantEvents(t, seen, observe.Admitted, "other", 0)
+	})
+}
+
+func TestNoLimitReportsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := &observetest.Recorder{}
+		serve(t, concurrency.Config{Observer: seen}).start(t.Context(), read, "")()
+		wantEvents(t, seen, observe.Admitted, read)
+		if _, watched := seen.Level(observe.InFlight); watched {
+			t.Error("a gauge is watched")
+		}
+	})
+}

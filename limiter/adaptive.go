@@ -1,0 +1,197 @@
+package limiter
+
+import (
+	"math"
+	"time"
+)
+
+// DefaultCeiling suits an adaptive limit that only memory needs to bound.
+const DefaultCeiling = 10_000
+
+const (
+	// startLimit is also the least load in flight that can look like a backlog.
+	startLimit = 16
+	// margin is the least ratio of two latencies that is not put down to chance.
+	margin = 1.25
+	// headroom is the latency, over the unloaded one, that keeps a bottleneck busy.
+	headroom = 1.5
+	// slowdown is the latency, over the unloaded one, that needs explaining.
+	slowdown = 2
+	// stall is a slowdown so great that the round's end is not awaited.
+	stall = 8
+	// backlogRises is how many rises in latency show a backlog. One step up can straddle two rounds.
+	backlogRises = 3
+	// probeEvery is the number of rounds after which the unloaded latency is measured again.
+	probeEvery = 16
+
+	// A round takes callsPerNoise calls for each unit of noise, for an error of about 7%.
+	minRound, maxRound, callsPerNoise = 16, 1000, 200
+	// roundSpan caps a round at about this many latencies, so that a low limit can rise soon.
+	roundSpan = 24
+)
+
+type phase int
+
+const (
+	// open has seen no bottleneck. The limit follows demand.
+	open phase = iota
+	// probing has cut the limit, to learn the latency of work that does not queue.
+	probing
+	// holding keeps latency at headroom times that.
+	holding
+)
+
+// adaptive finds a limit from one fact: behind a bottleneck, latency rises and
+// falls with the work in flight, and elsewhere it does not. Latencies are in seconds.
+type adaptive struct {
+	floor, ceiling int
+	limit          int
+	phase          phase
+	round          round
+
+	unloaded  float64 // 0 until it is measured
+	latest    float64 // the last round's latency
+	load      float64 // and its weight in flight
+	suspect   float64 // while open, a raised latency that may be the new normal; or 0
+	rises     int     // how many rises led to it
+	noise     float64
+	pace      float64       // about the most calls a second that have ended lately
+	stretched time.Duration // when a doubtful limit was last stretched
+	due       int           // rounds until the next probe, or until the suspect is believed
+}
+
+func newAdaptive(floor, ceiling int) *adaptive {
+	return &adaptive{
+		floor: floor, ceiling: ceiling, limit: min(max(startLimit, floor), ceiling),
+		round: round{id: 1, size: minRound},
+	}
+}
+
+// record learns from a permit that is released.
+func (a *adaptive) record(p *Permit, outcome Outcome, now time.Duration) {
+	r, latency := &a.round, (now - p.start).Seconds()
+	switch {
+	case p.round != r.id:
+		return
+	case outcome == Skipped, outcome == TimedOut && latency < a.unloaded/slowdown:
+		r.drop(p) // An impatient caller says nothing about the server.
+		return
+	case outcome == TimedOut && latency >= a.unloaded, outcome == Late && a.unloaded > 0 && latency > slowdown*a.unloaded:
+		r.timeouts++
+	}
+	r.end(p, latency)
+}
+
+// review sets the limit and starts a round, if this one has a verdict.
+func (a *adaptive) review(queued int, now time.Duration) {
+	r := &a.round
+	if r.calls() < minRound {
+		return
+	}
+	latency, load := r.latency(now), r.inFlight()
+	var limit float64
+	switch {
+	case r.timeouts*4 > r.size:
+		limit = a.probe(math.Floor(load / 2))
+	case a.phase == open && a.unloaded > 0 && load >= startLimit && r.medianOver(stall*max(a.unloaded, a.suspect), now):
+		limit, latency = a.probe(load/stall), math.Inf(1)
+	case !r.over(now):
+		return
+	case a.phase == open:
+		limit = a.watch(latency, load)
+	case a.phase == probing:
+		limit = a.calibrate(latency, load)
+	default:
+		limit = a.hold(latency, load)
+	}
+	a.latest, a.load = latency, load
+	if r.timeouts == 0 {
+		if latency < a.unloaded*margin { // A backlog evens latencies out, and hides the noise.
+			a.noise *= 0.8
+		}
+		a.noise = max(r.noise(), a.noise)
+	}
+	if r.waited {
+		a.pace = max(load/latency, a.pace*0.9)
+	}
+
+	before := a.limit
+	a.limit = a.ceiling
+	if limit < float64(a.ceiling) {
+		a.limit = max(int(math.Round(limit)), a.floor)
+	}
+	next := round{id: r.id + 1, began: now, waited: queued > 0, size: min(max(int(callsPerNoise*a.noise), minRound), maxRound)}
+	// The calls that fill new room run ahead of the backlog that they make.
+	next.skip = min(max(a.limit-before, 0), queued)
+	if a.phase != open {
+		next.skip, next.size = max(a.limit-before, 0), max(min(next.size, roundSpan*a.limit), a.limit/2)
+	}
+	a.round = next
+}
+
+// watch looks for latency that keeps rising, as a backlog's does. A slower dependency raises it once.
+func (a *adaptive) watch(latency, load float64) float64 {
+	switch {
+	case a.unloaded == 0:
+		a.unloaded = latency
+	case load < startLimit, latency < headroom*a.unloaded:
+		a.suspect, a.rises = 0, 0
+		if load < startLimit || latency < a.unloaded {
+			a.unloaded += (latency - a.unloaded) / 8
+		}
+	case a.round.surely(latency) > headroom*max(a.unloaded, a.suspect):
+		a.suspect, a.rises, a.due = latency, a.rises+1, probeEvery
+	case a.rises > 0:
+		if a.due--; a.due == 0 {
+			a.unloaded, a.suspect, a.rises = a.suspect, 0, 0
+		}
+	}
+	switch {
+	case a.rises >= backlogRises, a.rises > 0 && a.round.waited && a.limit == a.ceiling:
+		return a.probe(load * min(max(a.unloaded/latency, 1.0/stall), 0.5))
+	case a.round.waited:
+		return 2 * float64(a.limit)
+	}
+	return float64(a.limit)
+}
+
+func (a *adaptive) probe(limit float64) float64 {
+	a.phase, a.suspect, a.rises = probing, 0, 0
+	return min(limit, float64(a.limit))
+}
+
+// calibrate takes the latency of a probe for the unloaded one, unless a backlog seems to remain.
+func (a *adaptive) calibrate(latency, load float64) float64 {
+	fall := latency / a.latest
+	fellWithLoad := fall < 0.75 && fall < a.round.surely(1.2*load/a.load)
+	stillFalling := fall < 0.6 && latency > slowdown*a.unloaded
+	if a.limit > a.floor && (fellWithLoad || stillFalling) {
+		return a.probe(load / 2)
+	}
+	a.phase, a.due = holding, probeEvery
+	if latency > headroom*a.unloaded || latency < a.unloaded/margin {
+		a.due = 2 // A surprise is checked soon.
+	}
+	a.unloaded = latency
+	if fall > 0.85 {
+		return max(a.load, headroom*float64(a.limit)) // The cut bought nothing.
+	}
+	return headroom * float64(a.limit)
+}
+
+// hold applies Little's law: load/latency is the throughput, and that times the unloaded latency is the capacity.
+func (a *adaptive) hold(latency, load float64) float64 {
+	if latency > a.unloaded*margin { // Below that the limit is still growing.
+		a.due--
+	}
+	switch {
+	case !a.round.waited && latency < slowdown*a.unloaded:
+		a.phase = open
+		return max(float64(a.limit), startLimit)
+	case a.due <= 0, a.round.surely(latency) > slowdown*a.unloaded:
+		return a.probe(load / 2)
+	case latency < a.unloaded/margin:
+		a.unloaded, a.due = latency, min(a.due, 2)
+	}
+	return float64(a.limit) * max(headroom*a.unloaded/latency, 0.75)
+}

@@ -1,0 +1,60 @@
+package limiter
+
+import (
+	"context"
+	"math"
+	"time"
+)
+
+// admissionsPerShed is how many admissions cancel one refusal: the queue stays
+// short while more than a fifth of the calls are shed.
+const admissionsPerShed = 4
+
+// queueRoom is how many callers may wait. Under an adaptive limit a burst may queue
+// if it can drain within MaxWait. Lasting overload gets a short queue, since a long one would only add latency.
+func (c *Concurrency) queueRoom(now time.Duration) int {
+	a := c.adaptive
+	if a == nil || a.phase == open && a.limit < a.ceiling {
+		return c.maxQueue
+	}
+	room := float64(max(a.limit/4, 1))
+	if c.pressure == 0 && (c.queue.Len() == 0 || now-c.queuedAt < c.maxWait) {
+		if a.pace == 0 {
+			return c.maxQueue
+		}
+		room = max(room, headroom*a.pace*c.maxWait.Seconds())
+	}
+	return int(min(room, float64(c.maxQueue), math.MaxInt32))
+}
+
+// press notes a refusal, and sheds the waiters that the shorter queue has no room for.
+func (c *Concurrency) press(now time.Duration) {
+	c.pressure = min(c.pressure+admissionsPerShed, admissionsPerShed*(min(c.limit(), DefaultCeiling)+startLimit))
+	for room := max(c.queueRoom(now), 0); c.queue.Len() > room; {
+		close(c.queue.Remove(c.queue.Front()).(*waiter).woken)
+	}
+}
+
+// stretch raises an open limit by extra without waiting for a round, since a burst of slow work
+// outlasts the queue before any of it ends. Once latency is up, it only doubles now and then.
+func (c *Concurrency) stretch(extra int, now time.Duration) {
+	a := c.adaptive
+	a.review(c.queue.Len(), now)
+	doubtful := a.rises > 0 || a.unloaded > 0 && a.round.calls() >= minRound && a.round.latency(now) > headroom*a.unloaded
+	switch {
+	case a.phase != open, doubtful && (a.rises == backlogRises-1 || now-a.stretched < max(c.maxWait/2, c.meanHold)):
+		extra = 0
+	case doubtful:
+		extra, a.stretched = a.limit, now
+	}
+	a.limit += min(extra, a.ceiling-a.limit)
+	c.wake(now)
+}
+
+// patience is how long a waiter gives the rounds to find room, before it stretches the limit.
+func (c *Concurrency) patience(ctx context.Context) time.Duration {
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(c.maxWait, time.Until(deadline)) / 2
+	}
+	return c.maxWait / 2
+}
