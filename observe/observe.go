@@ -59,7 +59,7 @@ const (
 	TookOver
 	// Replayed means that a call got the result of an earlier run.
 	Replayed
-	// Refused means that a call got neither, for the reason in Detail, such as "OUTCOME_UNKNOWN".
+	// Refused means that a call got no result, for the reason in Detail, such as "OUTCOME_UNKNOWN".
 	Refused
 	// Waited means that a duplicate waited for Duration, however that ended.
 	Waited
