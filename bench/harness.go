@@ -19,6 +19,7 @@ type row struct {
 	callers int
 	ours    func(*turn) error
 	peers   []side
+	scene   *scene // nil unless the row is one
 }
 
 // A side plays one turn, as a Go benchmark does: it sets up, measures, and checks its results.
@@ -56,7 +57,11 @@ func (h *harness) compare(r row) ([]samples, error) {
 	for i, s := range sides {
 		all[i] = samples{side: s.name, values: map[figure][]float64{}}
 	}
-	for round := range h.rounds {
+	rounds := h.rounds
+	if r.scene != nil {
+		rounds = 1
+	}
+	for round := range rounds {
 		for place := range sides {
 			i := (round + place) % len(sides) // No side always goes first.
 			t := &turn{callers: r.callers, time: h.time, parentDir: h.dir, samples: all[i]}

@@ -121,7 +121,7 @@ func TestFailedCheckFailsTheRun(t *testing.T) {
 
 func TestRowsPassTheirChecks(t *testing.T) {
 	// keyed-1m is keyed-1k with a size that takes too long here.
-	small := slices.DeleteFunc(rows(), func(r row) bool { return r.name == "keyed-1m" })
+	small := slices.DeleteFunc(rows(), func(r row) bool { return r.name == "keyed-1m" || r.scene != nil })
 	if err := run(testConfig(t, 1), small, io.Discard, io.Discard); err != nil {
 		t.Fatal(err)
 	}

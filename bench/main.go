@@ -5,6 +5,7 @@
 // check fails the run; a missed target is only marked.
 //
 // To add a row, write a function that returns it in the file of its family, and list it in rows.
+// A row with a scene is played once, whatever -rounds and -time say, and has a table of its own.
 package main
 
 import (
@@ -23,6 +24,7 @@ func rows() []row {
 	return []row{
 		bucket(), keyed1k(), keyed1m(), redisLimitSpread(), redisLimitHot(), redisLimitLone(),
 		dedupeMemory(), dedupeSQLite(), dedupeRedis(), dedupePostgres(), endToEnd(),
+		overloadTenfold(), overloadHalving(),
 	}
 }
 
@@ -69,20 +71,31 @@ func run(cfg config, rows []row, stdout, progress io.Writer) error {
 	}
 
 	h := &harness{config: cfg}
-	var results []result
+	var results, scenes []result
 	for i, r := range rows {
 		fmt.Fprintf(progress, "[%d/%d] %s\n", i+1, len(rows), r.name)
 		sides, err := h.compare(r)
 		if err != nil {
 			return err
 		}
-		results = append(results, result{row: r, sides: sides})
+		if r.scene != nil {
+			scenes = append(scenes, result{r, sides})
+		} else {
+			results = append(results, result{r, sides})
+		}
 	}
 
-	fmt.Fprintf(stdout, "\n%s %s/%s, %d cores. Calls a second: the median of %d rounds of up to %v.\n\n",
-		runtime.Version(), runtime.GOOS, runtime.GOARCH, allCores(), cfg.rounds, cfg.time)
+	fmt.Fprintf(stdout, "\n%s %s/%s, %d cores.\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, allCores())
+	var printErr error
+	if len(results) > 0 {
+		fmt.Fprintf(stdout, "Calls a second: the median of %d rounds of up to %v.\n\n", cfg.rounds, cfg.time)
+		printErr = printTables(stdout, results)
+	}
+	for _, r := range scenes {
+		printErr = errors.Join(printErr, printScene(stdout, r))
+	}
 	return errors.Join(
-		printTables(stdout, results),
+		printErr,
 		save(cfg.out, func(w io.Writer) error { return writeTSV(w, results) }),
 		save(cfg.cpuProfile, h.profile.write),
 	)

@@ -40,13 +40,14 @@ func (r result) cells() []string {
 	}
 }
 
+var verdictWord = map[bool]string{true: "met", false: "SHORT"}
+
 // verdict says which of the row's targets are met.
 func (r result) verdict() string {
-	word := map[bool]string{true: "met", false: "SHORT"}
-	verdicts := []string{word[r.ratio() >= r.target]}
+	verdicts := []string{verdictWord[r.ratio() >= r.target]}
 	for _, f := range slices.Sorted(maps.Keys(r.atMost)) {
 		got := r.sides[0].median(f)
-		verdicts = append(verdicts, fmt.Sprintf("%.1f %s, at most %v: %s", got, f, r.atMost[f], word[got <= r.atMost[f]]))
+		verdicts = append(verdicts, fmt.Sprintf("%.1f %s, at most %v: %s", got, f, r.atMost[f], verdictWord[got <= r.atMost[f]]))
 	}
 	return strings.Join(verdicts, "; ")
 }
