@@ -46,6 +46,7 @@ const (
 type adaptive struct {
 	floor, ceiling int
 	limit          int
+	peak           int // the highest limit since the last probe
 	phase          phase
 	round          round
 
@@ -56,7 +57,7 @@ type adaptive struct {
 	rises     int     // how many rises led to it
 	noise     float64
 	pace      float64       // about the most calls a second that have ended lately
-	stretched time.Duration // when a doubtful limit was last stretched
+	stretched time.Duration // when a stretch last doubled the limit
 	due       int           // rounds until the next probe, or until the suspect is believed
 }
 
@@ -85,31 +86,33 @@ func (a *adaptive) record(p *Permit, outcome Outcome, now time.Duration) {
 // review sets the limit and starts a round, if this one has a verdict.
 func (a *adaptive) review(queued int, now time.Duration) {
 	r := &a.round
-	if r.calls() < minRound {
+	timedOut := r.timeouts*4 > r.size
+	stalled := a.phase == open && a.unloaded > 0 && r.medianOver(stall*max(a.unloaded, a.suspect), now) && r.inFlight() >= startLimit
+	if !timedOut && !stalled && !r.over(now) {
 		return
 	}
 	latency, load := r.latency(now), r.inFlight()
+	noise := r.noise(now)
+	sure := 1 - 2*math.Sqrt(noise/float64(r.calls())) // discounts two standard errors
 	var limit float64
 	switch {
-	case r.timeouts*4 > r.size:
+	case timedOut:
 		limit = a.probe(math.Floor(load / 2))
-	case a.phase == open && a.unloaded > 0 && load >= startLimit && r.medianOver(stall*max(a.unloaded, a.suspect), now):
+	case stalled:
 		limit, latency = a.probe(load/stall), math.Inf(1)
-	case !r.over(now):
-		return
 	case a.phase == open:
-		limit = a.watch(latency, load)
+		limit = a.watch(latency, load, sure)
 	case a.phase == probing:
-		limit = a.calibrate(latency, load)
+		limit = a.calibrate(latency, load, sure)
 	default:
-		limit = a.hold(latency, load)
+		limit = a.hold(latency, load, sure)
 	}
 	a.latest, a.load = latency, load
 	if r.timeouts == 0 {
 		if latency < a.unloaded*margin { // A backlog evens latencies out, and hides the noise.
 			a.noise *= 0.8
 		}
-		a.noise = max(r.noise(), a.noise)
+		a.noise = max(noise, a.noise)
 	}
 	if r.waited {
 		a.pace = max(load/latency, a.pace*0.9)
@@ -130,7 +133,7 @@ func (a *adaptive) review(queued int, now time.Duration) {
 }
 
 // watch looks for latency that keeps rising, as a backlog's does. A slower dependency raises it once.
-func (a *adaptive) watch(latency, load float64) float64 {
+func (a *adaptive) watch(latency, load, sure float64) float64 {
 	switch {
 	case a.unloaded == 0:
 		a.unloaded = latency
@@ -139,7 +142,7 @@ func (a *adaptive) watch(latency, load float64) float64 {
 		if load < startLimit || latency < a.unloaded {
 			a.unloaded += (latency - a.unloaded) / 8
 		}
-	case a.round.surely(latency) > headroom*max(a.unloaded, a.suspect):
+	case sure*latency > headroom*max(a.unloaded, a.suspect):
 		a.suspect, a.rises, a.due = latency, a.rises+1, probeEvery
 	case a.rises > 0:
 		if a.due--; a.due == 0 {
@@ -161,14 +164,14 @@ func (a *adaptive) probe(limit float64) float64 {
 }
 
 // calibrate takes the latency of a probe for the unloaded one, unless a backlog seems to remain.
-func (a *adaptive) calibrate(latency, load float64) float64 {
+func (a *adaptive) calibrate(latency, load, sure float64) float64 {
 	fall := latency / a.latest
-	fellWithLoad := fall < 0.75 && fall < a.round.surely(1.2*load/a.load)
+	fellWithLoad := fall < 0.75 && fall < sure*1.2*load/a.load
 	stillFalling := fall < 0.6 && latency > slowdown*a.unloaded
 	if a.limit > a.floor && (fellWithLoad || stillFalling) {
 		return a.probe(load / 2)
 	}
-	a.phase, a.due = holding, probeEvery
+	a.phase, a.due, a.peak = holding, probeEvery, 0
 	if latency > headroom*a.unloaded || latency < a.unloaded/margin {
 		a.due = 2 // A surprise is checked soon.
 	}
@@ -180,7 +183,7 @@ func (a *adaptive) calibrate(latency, load float64) float64 {
 }
 
 // hold applies Little's law: load/latency is the throughput, and that times the unloaded latency is the capacity.
-func (a *adaptive) hold(latency, load float64) float64 {
+func (a *adaptive) hold(latency, load, sure float64) float64 {
 	if latency > a.unloaded*margin { // Below that the limit is still growing.
 		a.due--
 	}
@@ -188,10 +191,15 @@ func (a *adaptive) hold(latency, load float64) float64 {
 	case !a.round.waited && latency < slowdown*a.unloaded:
 		a.phase = open
 		return max(float64(a.limit), startLimit)
-	case a.due <= 0, a.round.surely(latency) > slowdown*a.unloaded:
+	case a.due <= 0, sure*latency > slowdown*a.unloaded:
 		return a.probe(load / 2)
 	case latency < a.unloaded/margin:
 		a.unloaded, a.due = latency, min(a.due, 2)
 	}
-	return float64(a.limit) * max(headroom*a.unloaded/latency, 0.75)
+	a.peak = max(a.peak, a.limit)
+	limit := float64(a.limit) * max(headroom*a.unloaded/latency, 0.75)
+	if limit < 0.6*float64(a.peak) { // The work itself may have slowed, and then no cut would be enough.
+		return a.probe(limit)
+	}
+	return limit
 }

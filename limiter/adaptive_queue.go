@@ -36,15 +36,19 @@ func (c *Concurrency) press(now time.Duration) {
 }
 
 // stretch raises an open limit by extra without waiting for a round, since a burst of slow work
-// outlasts the queue before any of it ends. Once latency is up, it only doubles now and then.
+// outlasts the queue before any of it ends. It holds back as the signs of a backlog gather.
 func (c *Concurrency) stretch(extra int, now time.Duration) {
 	a := c.adaptive
 	a.review(c.queue.Len(), now)
-	doubtful := a.rises > 0 || a.unloaded > 0 && a.round.calls() >= minRound && a.round.latency(now) > headroom*a.unloaded
+	standing := c.queue.Len() > 0 && c.queuedAt < a.round.began
+	slower := a.unloaded > 0 && a.round.calls() >= minRound && a.round.latency(now) > headroom*a.unloaded
 	switch {
-	case a.phase != open, doubtful && (a.rises == backlogRises-1 || now-a.stretched < max(c.maxWait/2, c.meanHold)):
+	case a.phase != open, standing && a.rises > 0:
 		extra = 0
-	case doubtful:
+	case !slower && (!standing || a.latest < margin*a.unloaded):
+	case now-a.stretched < max(c.maxWait/2, c.meanHold):
+		extra = 0
+	default:
 		extra, a.stretched = a.limit, now
 	}
 	a.limit += min(extra, a.ceiling-a.limit)

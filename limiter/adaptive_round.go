@@ -1,7 +1,6 @@
 package limiter
 
 import (
-	"math"
 	"time"
 )
 
@@ -63,7 +62,7 @@ func (r *round) end(p *Permit, latency float64) {
 // over reports whether all calls have ended, but for a few such as long polls.
 func (r *round) over(now time.Duration) bool {
 	return r.calls() >= r.size && (r.running == 0 ||
-		r.running <= r.ended && r.clock(now)-r.lastJoined > max(stragglerWait.Seconds(), 10*r.sum/float64(r.ended)))
+		r.running <= r.ended && r.clock(now)-r.lastJoined > max(stragglerWait.Seconds(), 30*r.sum/float64(r.ended)))
 }
 
 // medianOver reports whether most calls are sure to take longer than latency.
@@ -78,15 +77,12 @@ func (r *round) latency(now time.Duration) float64 {
 
 func (r *round) inFlight() float64 { return r.load / float64(r.calls()) }
 
-// noise is the variance of the ended calls' latencies over their squared mean.
-func (r *round) noise() float64 {
-	if r.sum == 0 {
-		return 0
+// noise is the variance of the latencies over their squared mean, with the running calls at their mean age.
+func (r *round) noise(now time.Duration) float64 {
+	mean, squares := r.latency(now), r.squares
+	if r.running > 0 {
+		ages := float64(r.running)*r.clock(now) - r.starts
+		squares += ages * ages / float64(r.running)
 	}
-	return max(float64(r.ended)*r.squares/(r.sum*r.sum)-1, 0)
-}
-
-// surely discounts a latency by two standard errors.
-func (r *round) surely(latency float64) float64 {
-	return latency * (1 - 2*math.Sqrt(r.noise()/float64(r.ended)))
+	return max(squares/float64(r.calls())/(mean*mean)-1, 0)
 }

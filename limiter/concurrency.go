@@ -63,20 +63,22 @@ type Concurrency struct {
 	maxWait  time.Duration
 	epoch    time.Time // the instants below count from it
 
-	mu       sync.Mutex
-	adaptive *adaptive // nil if the limit is fixed
-	pressure int       // positive while an adaptive limit sheds steadily
-	held     int
-	queue    list.List     // of *waiter
-	queuedAt time.Duration // when the queue was last empty
-	closed   bool
-	meanHold time.Duration // negative until some work has finished
-	admitted time.Duration // when the last permit was granted
-	promised time.Duration // the last turn given to a shed caller
+	mu         sync.Mutex
+	adaptive   *adaptive // nil if the limit is fixed
+	pressure   int       // positive while an adaptive limit sheds steadily
+	held       int
+	queue      list.List // of *waiter
+	everQueued int
+	queuedAt   time.Duration // when the queue was last empty
+	closed     bool
+	meanHold   time.Duration // negative until some work has finished
+	admitted   time.Duration // when the last permit was granted
+	promised   time.Duration // the last turn given to a shed caller
 }
 
 type waiter struct {
 	weight int
+	ahead  int // the weight that had ever queued before it; only differences count
 	// woken closes when the waiter leaves the queue by another's hand, with a
 	// permit or, if it is shed, without one.
 	woken  chan struct{}
@@ -150,7 +152,8 @@ func (c *Concurrency) Acquire(ctx context.Context, weight int) (Permit, error) {
 	if c.queue.Len() == 0 {
 		c.queuedAt = now
 	}
-	w := &waiter{weight: weight, woken: make(chan struct{})}
+	w := &waiter{weight: weight, ahead: c.everQueued, woken: make(chan struct{})}
+	c.everQueued += weight
 	place := c.queue.PushBack(w)
 	c.mu.Unlock()
 	return c.wait(ctx, w, place)
@@ -161,8 +164,9 @@ func (c *Concurrency) wait(ctx context.Context, w *waiter, place *list.Element) 
 		w.sleep(ctx, c.maxWait)
 	} else if patience := c.patience(ctx); w.sleep(ctx, patience) {
 		c.mu.Lock()
-		if !w.permit.Held() {
-			c.stretch(w.weight*c.queue.Len(), time.Since(c.epoch))
+		if front := c.queue.Front(); front != nil && w.ahead-front.Value.(*waiter).ahead >= 0 { // It is still queued.
+			// Its own weight counts twice, so that the queue catches up.
+			c.stretch(w.ahead-front.Value.(*waiter).ahead+2*w.weight, time.Since(c.epoch))
 		}
 		c.mu.Unlock()
 		w.sleep(ctx, c.maxWait-patience)
