@@ -15,6 +15,7 @@ import (
 
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
+	"github.com/grpcguard/grpcguard/limiter"
 )
 
 const (
@@ -36,8 +37,8 @@ const (
 	goodputHalved figure = "goodput while halved, %"
 )
 
-// A guard returns the options of a server for one turn.
-type guard func(*turn) ([]grpc.ServerOption, error)
+// A guard returns a server's interceptor for one turn, or nil.
+type guard func(*turn) (grpc.UnaryServerInterceptor, error)
 
 func overloadRow(name, about string, play func(*turn, guard) error, columns ...column) row {
 	with := func(g guard) func(*turn) error { return func(t *turn) error { return play(t, g) } }
@@ -46,7 +47,7 @@ func overloadRow(name, about string, play func(*turn, guard) error, columns ...c
 		name: name, scene: &scene{about, append(columns, column{figure: offered})},
 		ours: with(adaptiveGuard),
 		peers: []side{
-			{"unguarded", with(func(*turn) ([]grpc.ServerOption, error) { return nil, nil })},
+			{"unguarded", with(func(*turn) (grpc.UnaryServerInterceptor, error) { return nil, nil })},
 			{"failsafe-go", with(failsafeGuard)},
 		},
 	}
@@ -99,11 +100,11 @@ func overloadHalving() row {
 
 // flood offers ten times the pool's capacity, and checks that it did.
 func flood(t *turn, g guard, p *pool, length time.Duration) (shots, error) {
-	opts, err := g(t)
+	intercept, err := g(t)
 	if err != nil {
 		return nil, err
 	}
-	client, err := serve(t, p, opts, nil)
+	client, err := serve(t, p, []grpc.ServerOption{grpc.UnaryInterceptor(intercept)}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -162,21 +163,21 @@ func (p *pool) Charge(ctx context.Context, _ *paymentv1.ChargeRequest) (*payment
 	return &paymentv1.ChargeResponse{}, p.occupy(ctx, 1, poolService)
 }
 
-func adaptiveGuard(t *turn) ([]grpc.ServerOption, error) {
+func adaptiveGuard(t *turn) (grpc.UnaryServerInterceptor, error) {
 	limit, err := concurrency.New(concurrency.Config{Adaptive: true})
 	if err != nil {
 		return nil, err
 	}
 	t.cleanup(func() error { limit.Close(); return nil })
-	return []grpc.ServerOption{grpc.UnaryInterceptor(limit.UnaryServerInterceptor())}, nil
+	return limit.UnaryServerInterceptor(), nil
 }
 
-// failsafeGuard uses the defaults, which know no more of the pool than ours do. It leaves
+// failsafeGuard has our ceiling, and otherwise defaults that know no more of the pool than ours do. It leaves
 // out the optional queue, which only adds latency under steady overload, and the executor, which only adds work.
-func failsafeGuard(*turn) ([]grpc.ServerOption, error) {
-	limit := adaptivelimiter.NewWithDefaults[any]()
+func failsafeGuard(*turn) (grpc.UnaryServerInterceptor, error) {
+	limit := adaptivelimiter.NewBuilder[any]().WithLimits(1, limiter.DefaultCeiling, 20).Build()
 	refusal := status.Error(codes.Unavailable, adaptivelimiter.ErrExceeded.Error())
-	return []grpc.ServerOption{grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		permit, ok := limit.TryAcquirePermit()
 		if !ok {
 			return nil, refusal
@@ -188,5 +189,5 @@ func failsafeGuard(*turn) ([]grpc.ServerOption, error) {
 			permit.Record()
 		}
 		return reply, err
-	})}, nil
+	}, nil
 }

@@ -9,6 +9,9 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
 )
 
 func TestSceneIsPlayedOnceAndKeptOutOfTheTSV(t *testing.T) {
@@ -26,6 +29,40 @@ func TestSceneIsPlayedOnceAndKeptOutOfTheTSV(t *testing.T) {
 	}
 	if tsv, err := os.ReadFile(cfg.out); err != nil || strings.Contains(string(tsv), "storm") {
 		t.Errorf("the TSV is %q, %v", tsv, err)
+	}
+}
+
+// The second half of each run counts. With -v it prints both sides' figures.
+func TestSimulatedLoadBesideFailsafe(t *testing.T) {
+	for _, c := range []struct {
+		workers, rate int
+		service       time.Duration
+	}{{2, 1000, poolService}, {8, 4000, poolService}, {200, 2000, time.Second}, {1000, 400, time.Second / 4}} {
+		for side, g := range map[string]guard{"grpcguard": adaptiveGuard, "failsafe-go": failsafeGuard} {
+			synctest.Test(t, func(t *testing.T) {
+				intercept, err := g(&turn{})
+				if err != nil {
+					t.Fatal(err)
+				}
+				p := &pool{workers: semaphore.NewWeighted(int64(c.workers))}
+				handler := func(ctx context.Context, req any) (any, error) { return req, p.occupy(ctx, 1, c.service) }
+				length := max(time.Minute, 200*c.service)
+				loop := newOpenLoop(c.rate, length, 50*c.service)
+				if err := loop.run(func(ctx context.Context) error {
+					_, err := intercept(ctx, nil, &grpc.UnaryServerInfo{}, handler)
+					return err
+				}); err != nil {
+					t.Fatal(err)
+				}
+				possible := min(c.rate, c.workers*int(time.Second/c.service))
+				good := utilization(loop.shots, length/2, length, possible)
+				tail := loop.shots.goodIn(length/2, length).quantile(0.99) / c.service.Seconds()
+				t.Logf("%d calls/s on %d workers of %v, %s: goodput %.0f%%, p99 %.1f", c.rate, c.workers, c.service, side, 100*good, tail)
+				if side == "grpcguard" && (good < 0.9 || tail > 3) {
+					t.Error("want a goodput of 90% and a p99 within 3 times the unloaded")
+				}
+			})
+		}
 	}
 }
 
