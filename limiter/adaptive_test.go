@@ -19,7 +19,7 @@ func TestAdaptiveHoldsOverloadFromTheFirstCall(t *testing.T) {
 		service time.Duration
 		shape   string
 		load    float64
-		spans   time.Duration // service times to settle, and again to measure
+		spans   int // service times to settle, and again to measure
 	}{
 		{2, 200 * time.Microsecond, "constant", 10, 1000},
 		{2, 2 * time.Second, "constant", 10, 1000},
@@ -33,8 +33,8 @@ func TestAdaptiveHoldsOverloadFromTheFirstCall(t *testing.T) {
 	} {
 		simulate(t, fmt.Sprint(c.workers, c.service, " ", c.shape), func(t *testing.T) {
 			s, busy := newScene(t, c.workers, c.service, c.shape), c.load*float64(c.workers)
-			s.offer(busy, c.spans*c.service)
-			s.wantGoodput(busy, c.spans*c.service)
+			s.offer(busy, time.Duration(c.spans)*c.service)
+			s.wantGoodput(busy, time.Duration(c.spans)*c.service)
 			if inFlight, queued := s.limit.Load(); inFlight+queued > 4*c.workers {
 				t.Errorf("%d in flight and %d queued", inFlight, queued)
 			}
