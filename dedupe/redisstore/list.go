@@ -4,8 +4,7 @@ import (
 	"context"
 	"iter"
 	"slices"
-
-	"github.com/redis/rueidis"
+	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/internal/batchstore"
@@ -44,10 +43,10 @@ func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, er
 func (s *Store) unknownAmong(ctx context.Context, names []string) (found []dedupe.Unresolved, err error) {
 	var calls []redisscript.Call
 	for keys := range slices.Chunk(names, redisscript.KeysPerCall(s.client)) {
-		calls = append(calls, redisscript.Call{Script: ownerScript, Keys: keys, Args: slices.Repeat([]string{"u", "", "", ""}, len(keys))})
+		calls = append(calls, redisscript.Call{Script: script, Keys: keys, Args: []string{"u"}})
 	}
 	for i, result := range redisscript.Run(ctx, s.client, calls) {
-		_, answers, err := readReply(result, len(calls[i].Keys))
+		answers, err := readAnswers(result, len(calls[i].Keys))
 		if err != nil {
 			return nil, err
 		}
@@ -55,25 +54,19 @@ func (s *Store) unknownAmong(ctx context.Context, names []string) (found []dedup
 			if answer.IsInt64() {
 				continue
 			}
-			unresolved, err := readUnresolved(answer)
+			r, err := readRecord(answer)
 			if err != nil {
 				return nil, err
 			}
-			found = append(found, unresolved)
+			if r.key == nil || r.leaseLeft > 0 {
+				continue
+			}
+			key, err := dedupe.ParseKey(r.key)
+			if err != nil {
+				return nil, err
+			}
+			found = append(found, dedupe.Unresolved{Key: key, Since: time.Now().Add(r.leaseLeft)})
 		}
 	}
 	return found, nil
-}
-
-func readUnresolved(answer rueidis.RedisMessage) (dedupe.Unresolved, error) {
-	value, err := answer.ToString()
-	if err != nil {
-		return dedupe.Unresolved{}, err
-	}
-	r, err := parseRecord(value)
-	if err != nil {
-		return dedupe.Unresolved{}, err
-	}
-	key, err := dedupe.ParseKey(r.key)
-	return dedupe.Unresolved{Key: key, Since: r.leaseEnd}, err
 }

@@ -2,25 +2,56 @@ package redisstore
 
 import (
 	"errors"
-	"strconv"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/batchstore"
 )
 
 // The layout of a record, which steps.lua describes.
 const (
 	ownerAt, fingerprintAt, stateAt = 1, 17, 49
-	leaseEndDigits                  = 15
+	ttlDigits                       = 15
 	unfinished, done                = 'r', 'd'
 )
 
 var errNotARecord = errors.New("redisstore: a key under the prefix does not hold a record")
 
+func appendOwner(b []byte, r *batchstore.Request) []byte {
+	return append(append(slices.Grow(b, fingerprintAt), dedupe.Format), r.Owner[:]...)
+}
+
+// appendRest adds the end of the record that a step writes. The script keeps what comes before it.
+func appendRest(b []byte, r *batchstore.Request) []byte {
+	switch r.Kind {
+	case batchstore.Claim:
+		return fmt.Appendf(slices.Concat(b, r.Fingerprint[:], []byte{unfinished}, r.Key.Bytes()), "%0*d", ttlDigits, millis(r.TTL))
+	case batchstore.Renew:
+		return fmt.Appendf(b, "%0*d", ttlDigits, millis(r.TTL))
+	case batchstore.Complete:
+		return slices.Concat(b, []byte{done}, r.Outcome)
+	}
+	return b
+}
+
+// lifetime returns the milliseconds that the record lives after a step writes it.
+func lifetime(r *batchstore.Request) int64 {
+	if r.Kind == batchstore.Complete {
+		return millis(r.TTL)
+	}
+	return millis(r.TTL) + (r.Duration + time.Millisecond - 1).Milliseconds()
+}
+
+// millis rounds a TTL up, since Redis takes no less than a millisecond.
+func millis(ttl time.Duration) int64 { return max((ttl + time.Millisecond - 1).Milliseconds(), 1) }
+
 type record struct {
-	format                           int
-	owner, fingerprint, key, outcome []byte
-	leaseEnd                         time.Time
+	format             int
+	owner, fingerprint []byte
+	key, outcome       []byte // One or the other.
+	leaseLeft          time.Duration
 }
 
 // parseRecord reads only the format of a record that another version wrote.
@@ -33,17 +64,17 @@ func parseRecord(value string) (record, error) {
 	}
 	b := []byte(value)
 	r, rest := record{format: dedupe.Format, owner: b[ownerAt:fingerprintAt], fingerprint: b[fingerprintAt:stateAt]}, b[stateAt+1:]
-	if b[stateAt] == done {
+	switch {
+	case b[stateAt] == done:
 		r.outcome = rest
-		return r, nil
-	}
-	if b[stateAt] != unfinished || len(rest) < leaseEndDigits {
+	case b[stateAt] == unfinished && len(rest) > ttlDigits:
+		r.key = rest[:len(rest)-ttlDigits]
+	default:
 		return record{}, errNotARecord
 	}
-	leaseEnd, err := strconv.ParseInt(value[len(value)-leaseEndDigits:], 10, 64)
-	if err != nil {
-		return record{}, errNotARecord
-	}
-	r.key, r.leaseEnd = rest[:len(rest)-leaseEndDigits], time.UnixMilli(leaseEnd)
 	return r, nil
+}
+
+func (r record) view() dedupe.Record {
+	return batchstore.Record(r.format, r.owner, r.fingerprint, r.outcome, r.leaseLeft > 0)
 }

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -19,93 +20,136 @@ import (
 //go:embed steps.lua
 var source string
 
-// A server at maxmemory refuses new claims, but work that holds a claim can still end it.
-var (
-	claimScript = redisscript.New(source)
-	ownerScript = redisscript.New("#!lua flags=allow-oom\n" + source)
-)
+var script = redisscript.New(source)
 
-// send applies a batch in one round trip.
+// send applies a batch in one round trip, and a second only for claims that met unfinished work or a refusal.
 func (s *Store) send(ctx context.Context, steps []*batchstore.Step) error {
-	var claims, others []*batchstore.Step
-	for _, step := range steps {
-		if step.In.Kind == batchstore.Claim {
-			claims = append(claims, step)
-		} else {
-			others = append(others, step)
-		}
-	}
 	var (
-		calls  []redisscript.Call
-		groups [][]*batchstore.Step
+		claims, scripted []*batchstore.Step
+		sets             rueidis.Commands
 	)
-	add := func(script *redisscript.Script, steps []*batchstore.Step) {
-		for group := range slices.Chunk(steps, redisscript.KeysPerCall(s.client)) {
-			call := redisscript.Call{Script: script, Keys: make([]string, len(group)), Args: make([]string, 0, 4*len(group))}
-			for i, step := range group {
-				call.Keys[i], call.Args = s.name(&step.In.ID), appendArgs(call.Args, &step.In)
-			}
-			calls, groups = append(calls, call), append(groups, group)
+	for _, step := range steps {
+		r := &step.In
+		if r.Letter() != byte(batchstore.Claim) {
+			scripted = append(scripted, step)
+			continue
+		}
+		set := s.client.B().Set().Key(s.name(&r.ID)).Value(rueidis.BinaryString(appendRest(appendOwner(nil, r), r)))
+		claims, sets = append(claims, step), append(sets, set.Nx().Get().PxMilliseconds(lifetime(r)).Build())
+	}
+	results := s.run(ctx, scripted, sets)
+
+	var unsettled, gets []*batchstore.Step
+	for i, step := range claims {
+		if !readClaim(step, results[i]) {
+			get := &batchstore.Step{In: batchstore.Request{Kind: batchstore.Get}}
+			get.In.ID = step.In.ID
+			unsettled, gets = append(unsettled, step), append(gets, get)
 		}
 	}
-	add(ownerScript, others)
-	add(claimScript, claims)
-
-	for i, result := range redisscript.Run(ctx, s.client, calls) {
-		now, answers, err := readReply(result, len(groups[i]))
-		for j, step := range groups[i] {
-			if step.Err = err; err == nil {
-				step.Out, step.Err = readAnswer(answers[j], now)
-			}
+	s.run(ctx, slices.Clone(gets), nil)
+	for i, step := range unsettled {
+		if get := gets[i]; step.Err == nil || get.Out.Record.State != dedupe.StateAbsent {
+			step.Out, step.Err = get.Out, get.Err
 		}
 	}
 	return nil
 }
 
-func appendArgs(args []string, r *batchstore.Request) []string {
-	const format = string(rune(dedupe.Format))
-	var data string
-	lifetime := r.Duration + r.TTL
-	switch r.Kind {
-	case batchstore.Claim:
-		data = format + string(r.Owner[:]) + string(r.Fingerprint[:]) + string(unfinished) + string(r.Key.Bytes())
-	case batchstore.Complete:
-		data, lifetime = format+string(r.Owner[:])+string(r.Outcome), r.TTL
-	default:
-		data = format + string(r.Owner[:])
+// readClaim answers a claim from its SET, and reports whether that says enough. It cannot
+// tell whether a lease is live, and a server that refuses writes may still hold a record to replay.
+func readClaim(step *batchstore.Step, result rueidis.RedisResult) (settled bool) {
+	value, err := result.ToString()
+	switch {
+	case rueidis.IsRedisNil(err):
+		step.Out.Changed = true
+		return true
+	case err != nil:
+		if step.Err = err; strings.HasPrefix(err.Error(), "OOM") {
+			step.Err = fmt.Errorf("%w: %w", dedupe.ErrStoreFull, err)
+		}
+		return result.NonRedisError() != nil
 	}
-	return append(args, string([]byte{r.Letter()}), millis(r.Duration), millis(max(lifetime, 1)), data)
+	r, err := parseRecord(value)
+	step.Out.Record, step.Err = r.view(), err
+	return r.key == nil
 }
 
-// millis rounds up, so that no lease or record ends early.
-func millis(d time.Duration) string {
-	return strconv.FormatInt((d + time.Millisecond - 1).Milliseconds(), 10)
+// run reorders steps and answers them through the script, and returns the results of the commands that it sends along.
+func (s *Store) run(ctx context.Context, steps []*batchstore.Step, along rueidis.Commands) []rueidis.RedisResult {
+	var (
+		calls  []redisscript.Call
+		groups [][]*batchstore.Step
+	)
+	slices.SortFunc(steps, compareKinds)
+	for most := redisscript.KeysPerCall(s.client); len(steps) > 0; {
+		n := 1
+		for n < min(len(steps), most) && compareKinds(steps[0], steps[n]) == 0 {
+			n++
+		}
+		calls, groups, steps = append(calls, s.call(steps[:n])), append(groups, steps[:n]), steps[n:]
+	}
+
+	results := redisscript.Run(ctx, s.client, calls, along...)
+	for i, group := range groups {
+		answers, err := readAnswers(results[i], len(group))
+		for j, step := range group {
+			if step.Err = err; err == nil {
+				step.Out, step.Err = readAnswer(answers[j])
+			}
+		}
+	}
+	return results[len(calls):]
 }
 
-func readReply(result rueidis.RedisResult, steps int) (now time.Time, answers []rueidis.RedisMessage, err error) {
-	reply, err := result.ToArray()
-	if err != nil {
-		return now, nil, err
-	}
-	if len(reply) != steps+1 {
-		return now, nil, fmt.Errorf("redisstore: %d answers to %d steps", len(reply)-1, steps)
-	}
-	clock, err := reply[0].AsInt64()
-	return time.UnixMilli(clock), reply[1:], err
+// compareKinds finds steps equal if one run of the script can take both.
+func compareKinds(a, b *batchstore.Step) int {
+	return cmp.Or(cmp.Compare(a.In.Letter(), b.In.Letter()), cmp.Compare(lifetime(&a.In), lifetime(&b.In)))
 }
 
-func readAnswer(answer rueidis.RedisMessage, now time.Time) (batchstore.Answer, error) {
+func (s *Store) call(steps []*batchstore.Step) redisscript.Call {
+	first := &steps[0].In
+	call := redisscript.Call{Script: script, Keys: make([]string, len(steps)), Args: make([]string, 0, 2+2*len(steps))}
+	call.Args = append(call.Args, string(rune(first.Letter())), strconv.FormatInt(lifetime(first), 10))
+	for i, step := range steps {
+		r := &step.In
+		call.Keys[i] = s.name(&r.ID)
+		call.Args = append(call.Args, rueidis.BinaryString(appendOwner(nil, r)), rueidis.BinaryString(appendRest(nil, r)))
+	}
+	return call
+}
+
+func readAnswers(result rueidis.RedisResult, steps int) ([]rueidis.RedisMessage, error) {
+	answers, err := result.ToArray()
+	if err == nil && len(answers) != steps {
+		err = fmt.Errorf("redisstore: %d answers to %d steps", len(answers), steps)
+	}
+	return answers, err
+}
+
+func readAnswer(answer rueidis.RedisMessage) (batchstore.Answer, error) {
 	if answer.IsInt64() {
 		changed, err := answer.AsBool()
 		return batchstore.Answer{Changed: changed}, err
 	}
-	value, err := answer.ToString()
-	if err != nil && strings.HasPrefix(err.Error(), "OOM") {
-		err = fmt.Errorf("%w: %w", dedupe.ErrStoreFull, err)
+	r, err := readRecord(answer)
+	return batchstore.Answer{Record: r.view()}, err
+}
+
+// readRecord reads an answer that is not a number.
+func readRecord(answer rueidis.RedisMessage) (record, error) {
+	var leaseLeft int64
+	if pair, err := answer.ToArray(); err == nil && len(pair) == 2 {
+		if leaseLeft, err = pair[1].AsInt64(); err != nil {
+			return record{}, err
+		}
+		answer = pair[0]
 	}
+	value, err := answer.ToString()
 	if err != nil {
-		return batchstore.Answer{}, err
+		return record{}, err
 	}
 	r, err := parseRecord(value)
-	return batchstore.Answer{Record: batchstore.Record(r.format, r.owner, r.fingerprint, r.outcome, r.leaseEnd.After(now))}, err
+	r.leaseLeft = time.Duration(leaseLeft) * time.Millisecond
+	return r, err
 }

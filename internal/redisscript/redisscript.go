@@ -26,22 +26,22 @@ type Call struct {
 	Keys, Args []string
 }
 
-// Run pipelines the calls and returns their results in order. A call that finds the
+// Run pipelines the calls, and then any plain commands, and returns their results in order. A call that finds the
 // server's script cache empty, as after a restart or a failover, has not run, and is sent
 // again with its source. Nothing else is resent here.
-func Run(ctx context.Context, client rueidis.Client, calls []Call) []rueidis.RedisResult {
-	if len(calls) == 0 {
+func Run(ctx context.Context, client rueidis.Client, calls []Call, plain ...rueidis.Completed) []rueidis.RedisResult {
+	if len(calls)+len(plain) == 0 {
 		return nil
 	}
-	commands := make(rueidis.Commands, len(calls))
+	commands := make(rueidis.Commands, len(calls), len(calls)+len(plain))
 	for i, c := range calls {
 		commands[i] = client.B().Evalsha().Sha1(c.Script.digest).Numkeys(int64(len(c.Keys))).Key(c.Keys...).Arg(c.Args...).Build()
 	}
-	results := client.DoMulti(ctx, commands...)
+	results := client.DoMulti(ctx, append(commands, plain...)...)
 
 	var unknown []int
 	commands = nil
-	for i, result := range results {
+	for i, result := range results[:len(calls)] {
 		if err, ok := rueidis.IsRedisErr(result.Error()); ok && err.IsNoScript() {
 			c := calls[i]
 			unknown = append(unknown, i)
