@@ -29,8 +29,10 @@ type attempt struct {
 	patience     *time.Timer // Set once it has had to wait.
 	waitingSince time.Duration
 	tookOver     bool
-	ending       ending // What finish does with the claim.
-	forOthers    []byte // The stored outcome that a leader found, for its followers.
+	ending       ending  // What finish does with the claim.
+	buffer       *buffer // Where the ending's outcome was encoded.
+	stored       bool    // The store has acknowledged the ending.
+	forOthers    []byte  // The stored outcome that a leader found, for its followers.
 }
 
 // acquire returns the outcome of an earlier run, or nil when this attempt holds the claim.
@@ -111,11 +113,11 @@ func (a *attempt) claim(ctx context.Context, takeOver bool) (Record, error) {
 
 	sent := time.Now()
 	record, err := d.store.Claim(d.stepContext(sent.Sub(d.epoch)), Claim{Lease: f.lease(), Key: a.key, Fingerprint: a.fingerprint, TakeOver: takeOver})
-	if errors.Is(err, ErrStoreFull) {
-		return Record{}, a.storeFailed(ctx, err)
-	}
 	if err == nil && record.Owner != f.owner {
 		return record, nil
+	}
+	if err != nil && errors.Is(err, ErrStoreFull) {
+		return Record{}, a.storeFailed(ctx, err)
 	}
 
 	now := d.now()
@@ -206,7 +208,11 @@ func (a *attempt) finish() {
 	if f == nil {
 		return
 	}
-	defer func() { a.d.flights.land(f, a.forOthers) }()
+	defer func() {
+		if shared := a.d.flights.land(f, a.forOthers); a.stored && !shared {
+			a.buffer.recycle(a.ending.outcome)
+		}
+	}()
 	if !a.ending.pending() {
 		return
 	}
@@ -216,11 +222,13 @@ func (a *attempt) finish() {
 		return
 	}
 	switch err := a.d.write(&a.ending); {
+	case err == nil:
+		a.stored = true
 	case errors.Is(err, ErrNotOwner):
 		a.d.log.Warn(f, "dedupe: work ended after its key was taken over or forgotten", a.attrs()...)
 		a.observe(f, observe.Event{Kind: observe.LostKey})
 		return
-	case err != nil:
+	default:
 		a.d.log.Warn(f, "dedupe: an outcome could not be stored, and will be tried again", a.attrs(warn.Err(err))...)
 		a.d.postpone(a.flightKey, a.ending)
 	}

@@ -8,7 +8,7 @@ import (
 // Codec turns a result into the bytes that are stored, and back. Records outlive a
 // deploy, so Decode must read what earlier versions of the program wrote.
 type Codec[T any] interface {
-	// Append adds the encoding of value to dst, as the append function does.
+	// Append adds the encoding of value to dst, as the append function does, and keeps no reference to either.
 	Append(dst []byte, value T) ([]byte, error)
 	// Decode neither changes data nor keeps a reference to it.
 	Decode(data []byte) (T, error)

@@ -20,9 +20,9 @@ func CompleteWith[T any](ctx context.Context, result T, commit func(lease Lease,
 	var outcome []byte
 	switch codec := f.codec.(type) {
 	case Codec[T]:
-		outcome = encode(f, codec, result, nil)
+		outcome = encode(f, nil, codec, result, nil)
 	case interface{ ReplyCodec() Codec[any] }: // The interceptor's, which adds a reply's metadata.
-		outcome = encode(f, codec.ReplyCodec(), any(result), nil)
+		outcome = encode(f, nil, codec.ReplyCodec(), any(result), nil)
 	default:
 		return fmt.Errorf("dedupe: the work's result is not a %T", result)
 	}

@@ -141,6 +141,7 @@ func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)
 func keep[T any](a *attempt, codec Codec[T], value T, final error) {
 	a.ending.complete(outcomeNotKept) // The work is done, even if the codec panics.
 	if !a.flight.committed.Load() {
-		a.ending.complete(encode(a.flight, codec, value, final))
+		a.buffer = buffers.Get().(*buffer)
+		a.ending.complete(encode(a.flight, a.buffer.empty, codec, value, final))
 	}
 }

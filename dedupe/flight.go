@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -42,6 +43,8 @@ type flight struct {
 	timed  atomic.Pointer[timedContext]
 }
 
+func (f *flight) is(key flightKey) bool { return f.flightKey == key }
+
 func (f *flight) lease() Lease {
 	return Lease{ID: f.id, Owner: f.owner, Duration: f.d.cfg.Lease, TTL: f.d.cfg.TTL}
 }
@@ -51,8 +54,8 @@ type flightTable [64]flightShard
 
 type flightShard struct {
 	mu      sync.Mutex
-	flights map[flightKey]*flight
-	_       [48]byte // Fills a cache line.
+	flights sparseMap[flightKey, *flight]
+	_       [40]byte // Fills a cache line.
 }
 
 func (t *flightTable) lock(id ID) *flightShard {
@@ -65,42 +68,35 @@ func (t *flightTable) lock(id ID) *flightShard {
 func (t *flightTable) join(ctx context.Context, d *Deduper, key flightKey) (f *flight, leads bool) {
 	shard := t.lock(key.id)
 	defer shard.mu.Unlock()
-	if f := shard.flights[key]; f != nil {
+	if f := shard.flights.get(key); f != nil {
 		if f.landed == nil {
 			f.landed = make(chan struct{})
 		}
 		return f, false
 	}
-	if shard.flights == nil {
-		shard.flights = map[flightKey]*flight{}
-	}
 	f = &flight{flightKey: key, d: d, owner: newToken(), parent: ctx}
-	shard.flights[key] = f
+	shard.flights.add(f.flightKey, f)
 	return f, true
 }
 
 // land removes a flight, so that no call joins it any more, and wakes its followers.
-// It does nothing the second time.
-func (t *flightTable) land(f *flight, outcome []byte) {
+// It reports whether it gave outcome to any, and does nothing the second time.
+func (t *flightTable) land(f *flight, outcome []byte) bool {
 	shard := t.lock(f.id)
 	defer shard.mu.Unlock()
-	if shard.flights[f.flightKey] != f {
-		return
+	if !shard.flights.remove(f.flightKey, f) || f.landed == nil {
+		return false
 	}
-	delete(shard.flights, f.flightKey)
-	if f.landed != nil {
-		f.outcome = outcome
-		close(f.landed)
-	}
+	f.outcome = outcome
+	close(f.landed)
+	return true
 }
 
 func (t *flightTable) all() []*flight {
 	var all []*flight
 	for i := range t {
 		t[i].mu.Lock()
-		for _, f := range t[i].flights {
-			all = append(all, f)
-		}
+		all = slices.AppendSeq(all, t[i].flights.all)
 		t[i].mu.Unlock()
 	}
 	return all

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/grpcguard/grpcguard/internal/warn"
 )
@@ -20,12 +21,12 @@ var outcomeNotKept = []byte{kindNotKept}
 func replayable(outcome []byte) bool { return len(outcome) > 0 && outcome[0] != kindNotKept }
 
 // encode returns the outcome to store for a flight's result or final error.
-func encode[T any](f *flight, codec Codec[T], value T, final error) (outcome []byte) {
+func encode[T any](f *flight, dst []byte, codec Codec[T], value T, final error) (outcome []byte) {
 	var err error
 	if final != nil {
-		outcome = append([]byte{kindError}, final.Error()...)
+		outcome = append(append(dst, kindError), final.Error()...)
 	} else {
-		outcome, err = codec.Append(resultPrefix[:1:1], value)
+		outcome, err = codec.Append(append(dst, kindResult), value)
 	}
 	if size, limit := len(outcome)-1, f.d.cfg.MaxReplyBytes; err == nil && size > limit {
 		err = fmt.Errorf("it takes %d bytes, and Config.MaxReplyBytes is %d", size, limit)
@@ -37,8 +38,19 @@ func encode[T any](f *flight, codec Codec[T], value T, final error) (outcome []b
 	return outcome
 }
 
-// resultPrefix has no spare capacity, so a Codec that appends to it makes the only copy.
-var resultPrefix = []byte{kindResult}
+// buffer is room for an outcome, which is used again once nothing refers to that outcome.
+type buffer struct{ empty []byte }
+
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+// recycle keeps the room that outcome took, if b is not nil.
+func (b *buffer) recycle(outcome []byte) {
+	const largest = 64 << 10
+	if b != nil && replayable(outcome) && cap(outcome) <= largest {
+		b.empty = outcome[:0]
+		buffers.Put(b)
+	}
+}
 
 func replay[T any](ctx context.Context, d *Deduper, codec Codec[T], outcome []byte) (Result[T], error) {
 	err := errors.New("its kind is not known")

@@ -10,8 +10,8 @@ import (
 //
 // Each step is atomic, safe to repeat, and as durable as the store can make it before
 // it returns. Times are on the store's own clock. A record past its expiry is absent to
-// every step, and no record is dropped before that. Nobody changes an outcome's bytes
-// once they are passed in or out.
+// every step, and no record is dropped before that. Nobody changes the bytes of an
+// outcome that a step has returned.
 //
 // Renew, Complete and Release act only on a record that the lease's Owner holds, even if
 // the lease has ended, and otherwise return ErrNotOwner. They leave a done record as it is.
@@ -25,6 +25,7 @@ type Store interface {
 	// A Duration of zero makes the record unknown at once.
 	Renew(ctx context.Context, lease Lease) error
 	// Complete makes the record done, with an outcome that is never empty, and makes it expire TTL from now.
+	// The caller reuses the outcome's bytes once Complete has returned nil.
 	Complete(ctx context.Context, lease Lease, outcome []byte) error
 	// Release deletes the record.
 	Release(ctx context.Context, lease Lease) error

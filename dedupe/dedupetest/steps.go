@@ -58,7 +58,9 @@ var stepTests = []test{
 		}
 		for i, outcome := range []string{"\x00", every.String(), strings.Repeat(every.String(), 1<<14) + "r"} {
 			claim := s.own(fmt.Sprint(i), long, long)
-			s.must(s.store.Complete(s.Context(), claim.Lease, []byte(outcome)))
+			reused := []byte(outcome)
+			s.must(s.store.Complete(s.Context(), claim.Lease, reused))
+			reused[0]++
 			s.want(s.get(claim.ID), claim, dedupe.StateDone, outcome)
 		}
 	}},
