@@ -2,6 +2,7 @@ package interceptors
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -15,6 +16,7 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 // ServerConfig configures NewServer. The zero value deduplicates keyed calls and limits nothing.
@@ -32,6 +34,8 @@ type ServerConfig struct {
 	Overall limiter.Limit
 	// Rules are further rate limits, such as one on a method for each caller.
 	Rules []limiter.Rule
+	// TierOf names a caller's tier, for limiter.Rule.Tiers. By default no caller has one.
+	TierOf func(ctx context.Context, caller string) string
 	// LimitStore shares the rate limits among replicas: see package redislimit. By default each has its own.
 	LimitStore limiter.Store
 	// MaxKeys caps the buckets of each rule. The default is limiter.DefaultMaxKeys.
@@ -50,11 +54,15 @@ type ServerConfig struct {
 
 	// Logger gets panics and warnings. The default is slog.Default.
 	Logger *slog.Logger
+	// Observer is told what the guards do: see package telemetry. Concurrency and Dedupe
+	// use it unless they have their own. The default is none.
+	Observer observe.Observer
 }
 
 // Server holds the guards of one gRPC server.
 type Server struct {
 	options     []grpc.ServerOption
+	rate        *ratelimit.Interceptor
 	concurrency *concurrency.Interceptor
 	idempotency *idempotency.Interceptor
 }
@@ -69,6 +77,8 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 		return nil, fmt.Errorf("interceptors: ServerConfig.Stream[%d] is nil", i)
 	}
 	cfg.Dedupe.Logger = cmp.Or(cfg.Dedupe.Logger, cfg.Logger)
+	cfg.Dedupe.Observer = cmp.Or(cfg.Dedupe.Observer, cfg.Observer)
+	cfg.Concurrency.Observer = cmp.Or(cfg.Concurrency.Observer, cfg.Observer)
 	cfg.Concurrency.LimitInfrastructure = cfg.Concurrency.LimitInfrastructure || cfg.LimitInfrastructure
 
 	s := &Server{}
@@ -82,11 +92,10 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 			_ = s.idempotency.Close() // It has run nothing, so it has nothing to report.
 		}
 	}()
-	rate, err := ratelimit.New(callerOf, ratelimit.Config{
-		PerCaller: cfg.PerCaller, Overall: cfg.Overall, Rules: cfg.Rules, MaxKeys: cfg.MaxKeys,
-		Store: cfg.LimitStore, Methods: cfg.Methods, LimitInfrastructure: cfg.LimitInfrastructure,
-	})
-	if err != nil {
+	if s.rate, err = ratelimit.New(callerOf, ratelimit.Config{
+		PerCaller: cfg.PerCaller, Overall: cfg.Overall, Rules: cfg.Rules, TierOf: cfg.TierOf, MaxKeys: cfg.MaxKeys,
+		Store: cfg.LimitStore, Methods: cfg.Methods, LimitInfrastructure: cfg.LimitInfrastructure, Observer: cfg.Observer,
+	}); err != nil {
 		return nil, err
 	}
 	if s.concurrency, err = concurrency.New(cfg.Concurrency); err != nil {
@@ -96,10 +105,10 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 	recoverUnary, recoverStream := recoverers(cfg.Logger)
 	s.options = []grpc.ServerOption{
 		grpc.ChainUnaryInterceptor(slices.Concat([]grpc.UnaryServerInterceptor{recoverUnary}, cfg.Unary, []grpc.UnaryServerInterceptor{
-			rate.UnaryServerInterceptor(), s.concurrency.UnaryServerInterceptor(), s.idempotency.UnaryServerInterceptor(),
+			s.rate.UnaryServerInterceptor(), s.concurrency.UnaryServerInterceptor(), s.idempotency.UnaryServerInterceptor(),
 		})...),
 		grpc.ChainStreamInterceptor(slices.Concat([]grpc.StreamServerInterceptor{recoverStream}, cfg.Stream, []grpc.StreamServerInterceptor{
-			rate.StreamServerInterceptor(),
+			s.rate.StreamServerInterceptor(),
 		})...),
 	}
 	return s, nil
@@ -108,6 +117,10 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 // Options returns the options for grpc.NewServer. An interceptor that is chained after
 // them does not run for a replay, so put authentication in ServerConfig instead.
 func (s *Server) Options() []grpc.ServerOption { return slices.Clone(s.options) }
+
+// ReplaceLimits puts limits in the place of PerCaller, Overall and Rules, all three, while the
+// server runs. Buckets keep their tokens. After an error, the old limits are still in force.
+func (s *Server) ReplaceLimits(limits ratelimit.Limits) error { return s.rate.ReplaceLimits(limits) }
 
 // Deduper gives an operator the calls that look up, list and forget records.
 // A key's Method is the RPC's full name, with its leading slash.

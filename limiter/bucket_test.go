@@ -228,7 +228,7 @@ func TestCancelledWaitersDelayNobody(t *testing.T) {
 func TestTakesAllocateNothing(t *testing.T) {
 	for _, limit := range []Limit{{1e9, 1e6}, {minRate, 1}} {
 		b, k := must(NewBucket(limit)), must(NewKeyed(limit, KeyedConfig{}))
-		rules := must(NewRules([]Rule{{"a", PerCallerAndMethod, limit, nil}, {"b", Overall, limit, nil}}, RulesConfig{}))
+		rules := must(NewRules([]Rule{{Name: "a", Scope: PerCallerAndMethod, Limit: limit}, {Name: "b", Scope: Overall, Limit: limit}}, RulesConfig{}))
 		if allocs := testing.AllocsPerRun(100, func() {
 			must(b.Take(t.Context(), 1))
 			must(k.Take(t.Context(), "alice", 1))

@@ -3,7 +3,8 @@
 //
 //   - [Bucket] is one token bucket.
 //   - [Keyed] is a bucket for each key, in bounded memory.
-//   - [Rules] charges a call to several limits, all or none. Package redislimit shares them among processes.
+//   - [Rules] charges a call to several limits, all or none. They can be replaced while in use,
+//     and package redislimit shares them among processes.
 //   - [Concurrency] caps the work in flight, behind a short queue.
 //
 // All are safe for concurrent use.

@@ -30,7 +30,6 @@ type KeyedConfig struct {
 // Keys are not kept, so their length costs no memory. They are told apart by a
 // 127-bit hash with a random seed.
 type Keyed struct {
-	meter   meter
 	epoch   time.Time
 	seeds   [2]maphash.Seed
 	shards  []shard // a power of two of them
@@ -50,24 +49,33 @@ func NewKeyed(limit Limit, cfg KeyedConfig) (*Keyed, error) {
 	}
 	maxKeys := cmp.Or(cfg.MaxKeys, DefaultMaxKeys)
 	shards := min(max(maxKeys/keysPerShard, 1), maxShards)
-	return &Keyed{
-		meter:   m,
+	k := &Keyed{
 		epoch:   time.Now(),
 		seeds:   [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		shards:  make([]shard, 1<<(bits.Len(uint(shards))-1)),
 		maxKeys: int64(maxKeys),
-	}, nil
+	}
+	for i := range k.shards {
+		k.shards[i].meter.Store(&m)
+	}
+	return k, nil
 }
 
 // Allow takes one token from the key's bucket if there is one.
 func (k *Keyed) Allow(key string) bool {
-	_, _, _, ok := k.take(k.identify(key), k.meter.token)
-	return ok
+	id := k.identify(key)
+	sh, now := k.shard(id), time.Since(k.epoch)
+	for s := sh.find(id); ; s = nil {
+		s, m := k.locate(sh, id, s)
+		if _, full, ok := s.takeSince(m, k.epoch, m.ticks(now), m.token); full != moved {
+			return ok
+		}
+	}
 }
 
 // Take is [Bucket.Take] on the key's bucket.
 func (k *Keyed) Take(ctx context.Context, key string, n int) (Decision, error) {
-	d, _, err := k.decide(ctx, k.identify(key), n)
+	d, _, err := k.decide(ctx, k.identify(key), n, true)
 	return d, err
 }
 
@@ -78,29 +86,35 @@ func (k *Keyed) identify(key string) id {
 	return id{maphash.String(k.seeds[0], key) | 1, maphash.String(k.seeds[1], key)}
 }
 
-func (k *Keyed) decide(ctx context.Context, key id, n int) (Decision, Receipt, error) {
-	cost, err := k.meter.cost(n)
-	if err != nil {
-		return Decision{}, Receipt{}, err
+// decide gives a refused take a turn only if hint is set.
+func (k *Keyed) decide(ctx context.Context, key id, n int, hint bool) (Decision, Receipt, error) {
+	sh, read := k.shard(key), time.Since(k.epoch)
+	refunded := sh.refunded.Load() // first, so that it counts no refund that the take missed
+	for s := sh.find(key); ; s = nil {
+		s, m := k.locate(sh, key, s)
+		cost, err := m.cost(n)
+		if err != nil {
+			return Decision{}, Receipt{}, err
+		}
+		switch now, full, ok := s.takeSince(m, k.epoch, m.ticks(read), cost); {
+		case ok:
+			return Decision{OK: true}, Receipt{Time: now, Mark: max(full, now) + cost + refunded, meter: m}, nil
+		case full == moved:
+		case hint:
+			return Decision{RetryAfter: s.hint(ctx, m, now, full, cost)}, Receipt{}, nil
+		default:
+			return Decision{}, Receipt{}, nil
+		}
 	}
-	refunded := k.shard(key).refunded.Load() // first, so that it counts no refund that the take missed
-	s, now, full, ok := k.take(key, cost)
-	if ok {
-		return Decision{OK: true}, Receipt{Time: now, Mark: max(full, now) + cost + refunded}, nil
-	}
-	return Decision{RetryAfter: s.hint(ctx, &k.meter, now, full, cost)}, Receipt{}, nil
 }
 
-func (k *Keyed) take(key id, cost uint64) (s *state, now, full uint64, ok bool) {
-	sh, now := k.shard(key), k.meter.since(k.epoch)
-	for s = sh.find(key); ; s = nil {
-		if s == nil {
-			s = k.place(sh, key)
-		}
-		if now, full, ok = s.takeSince(&k.meter, k.epoch, now, cost); full != moved {
-			return s, now, full, ok
-		}
+// locate returns the bucket that was found, or else places one, and then reads its meter.
+// In that order, a bucket that the meter does not fit is sure to say that it has moved.
+func (k *Keyed) locate(sh *shard, key id, found *state) (*state, *meter) {
+	if found == nil {
+		found = k.place(sh, key)
 	}
+	return found, sh.meter.Load()
 }
 
 // shard, like probe, goes by key.hi alone, so the fetch need not wait for the second hash.

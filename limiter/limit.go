@@ -119,5 +119,25 @@ func (m *meter) duration(ticks uint64) time.Duration {
 	return time.Duration(min(nanos+min(rest, 1), math.MaxInt64))
 }
 
+// convert turns an amount of tokens from the ticks of old into m's, rounding down and stopping at the burst.
+func (m *meter) convert(old *meter, amount uint64) uint64 {
+	if amount/old.token >= uint64(m.burst) {
+		return m.capacity
+	}
+	hi, lo := bits.Mul64(amount, m.token)
+	ticks, _ := bits.Div64(hi, lo, old.token)
+	return ticks
+}
+
+// carry returns the state.full under m of a bucket that leaves old now. It keeps its tokens,
+// except that a full bucket stays full: it can't be told from one that was forgotten.
+func (m *meter) carry(old *meter, now time.Duration, full uint64) uint64 {
+	debt := minus(full, old.ticks(now))
+	if debt == 0 {
+		return m.ticks(now)
+	}
+	return m.ticks(now) + m.capacity - m.convert(old, minus(old.capacity, debt))
+}
+
 // minus returns a-b, or 0 if b is larger.
 func minus(a, b uint64) uint64 { return a - min(a, b) }

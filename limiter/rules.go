@@ -1,109 +1,58 @@
 package limiter
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
+	"sync"
+	"sync/atomic"
 )
-
-// Scope says which calls share a bucket of a [Rule].
-type Scope int
-
-// The scopes, from the narrowest to the widest.
-const (
-	PerCallerAndMethod Scope = iota + 1
-	PerCaller
-	PerMethod
-	Overall
-)
-
-// Rule is one limit on calls.
-type Rule struct {
-	// Name tells the rule from the others, and is shown to refused callers. Required.
-	Name string
-	// Scope says which calls share a bucket. Required.
-	Scope Scope
-	// Limit is the size and rate of each bucket. Required.
-	Limit Limit
-	// Methods confines the rule to calls of these methods. Default: all.
-	Methods []string
-}
-
-func (r Rule) validate() error {
-	if r.Name == "" {
-		return errors.New("the Name is empty")
-	}
-	if r.Scope < PerCallerAndMethod || r.Scope > Overall {
-		return errors.New("the Scope must be PerCallerAndMethod, PerCaller, PerMethod or Overall")
-	}
-	return r.Limit.Validate()
-}
-
-// Call says who calls what. As the key of a bucket, it has only the fields that
-// the rule's scope looks at.
-type Call struct {
-	Caller string
-	// Anonymous marks Caller as a stand-in for a name, such as an address. It
-	// shares no bucket with a caller who really has that name.
-	Anonymous bool
-	Method    string
-}
 
 // RulesConfig configures [NewRules].
 type RulesConfig struct {
-	// MaxKeys is [KeyedConfig.MaxKeys] for each rule's buckets in memory.
+	// MaxKeys is [KeyedConfig.MaxKeys] for the buckets in memory of each rule and tier.
 	MaxKeys int
 	// Store shares the buckets with other processes. Default: they are in memory alone.
 	Store Store
+	// WouldLimit is told of each call that a report-only rule would have refused.
+	// It runs inside Take, so it must not block. Default: nobody is told.
+	WouldLimit func(ctx context.Context, call Call, rule string)
 }
 
 // Rules charges each call to all the rules that it falls under, or to none.
 // Create one with [NewRules].
 type Rules struct {
-	rules []openRule // narrowest first
+	cfg     RulesConfig
+	current atomic.Pointer[ruleSet]
+
+	mu    sync.Mutex // held by Replace
+	pools map[poolName]*pool
+}
+
+// A ruleSet never changes, so a take sees one set from start to end.
+type ruleSet struct {
+	enforced   []openRule // narrowest first
+	reportOnly []openRule
 }
 
 type openRule struct {
-	Rule
-	buckets Buckets
+	name    string
+	scope   Scope
+	methods []string
+	base    *pool
+	tiers   map[string]*pool
 }
 
 // NewRules checks the rules and opens their buckets. No rules means no limit.
 func NewRules(rules []Rule, cfg RulesConfig) (*Rules, error) {
-	open := make([]openRule, len(rules))
-	for i, r := range rules {
-		if err := r.validate(); err != nil {
-			return nil, fmt.Errorf("limiter: Rules[%d] (%q): %w", i, r.Name, err)
-		}
-		if slices.ContainsFunc(rules[:i], func(other Rule) bool { return other.Name == r.Name }) {
-			return nil, fmt.Errorf("limiter: two rules have the Name %q", r.Name)
-		}
-		r.Methods = slices.Clone(r.Methods)
-		buckets, err := cfg.open(r)
-		if err != nil {
-			return nil, fmt.Errorf("rule %q: %w", r.Name, err)
-		}
-		open[i] = openRule{r, buckets}
+	if cfg.WouldLimit == nil {
+		cfg.WouldLimit = func(context.Context, Call, string) {}
 	}
-	// A caller over its own limit then never touches, even for a moment, the
-	// tokens that it shares with others.
-	slices.SortStableFunc(open, func(a, b openRule) int {
-		return cmp.Or(cmp.Compare(a.Scope, b.Scope), cmp.Compare(min(len(b.Methods), 1), min(len(a.Methods), 1)))
-	})
-	return &Rules{open}, nil
-}
-
-func (cfg RulesConfig) open(r Rule) (Buckets, error) {
-	k, err := NewKeyed(r.Limit, KeyedConfig{MaxKeys: cfg.MaxKeys})
-	if err != nil {
+	rs := &Rules{cfg: cfg}
+	if err := rs.Replace(rules); err != nil {
 		return nil, err
 	}
-	if cfg.Store == nil {
-		return memory{k}, nil
-	}
-	return cfg.Store.Open(r, memory{k})
+	return rs, nil
 }
 
 // Verdict is the answer of [Rules.Take].
@@ -117,48 +66,88 @@ type Verdict struct {
 // an error it gives back what it took. The error is [ErrInvalidCost],
 // [ErrNeverFits], or one from the [Store], such as [ErrUnavailable].
 func (rs *Rules) Take(ctx context.Context, call Call, n int) (Verdict, error) {
+	set := rs.current.Load()
 	// Checked first, so that no rule invites back a call that another can never admit.
-	for i := range rs.rules {
-		if r := &rs.rules[i]; r.applies(call) {
-			if err := checkCost(n, r.Limit.Burst); err != nil {
-				return Verdict{Rule: r.Name}, err
+	for i := range set.enforced {
+		if r := &set.enforced[i]; r.applies(call.Method) {
+			if err := checkCost(n, r.pool(call.Tier).limit.Burst); err != nil {
+				return Verdict{Rule: r.name}, err
 			}
 		}
 	}
-	return pay(ctx, rs.rules, call, n)
+	d, rule, err := pay(ctx, set.enforced, &call, n)
+	if d.OK && len(set.reportOnly) > 0 {
+		d.FellBack = rs.report(ctx, set.reportOnly, &call, n) || d.FellBack
+	}
+	return Verdict{d, rule}, err
 }
 
 // pay takes from the first rule that applies, and holds its receipt while the rest decide.
-func pay(ctx context.Context, rules []openRule, call Call, n int) (Verdict, error) {
+func pay(ctx context.Context, rules []openRule, call *Call, n int) (_ Decision, refusedBy string, _ error) {
 	for i := range rules {
 		r := &rules[i]
-		if !r.applies(call) {
+		if !r.applies(call.Method) {
 			continue
 		}
-		key := r.key(call)
-		d, receipt, err := r.buckets.Take(ctx, key, n)
+		p := r.pool(call.Tier)
+		d, receipt, err := p.buckets.Take(ctx, p.key(call), n)
 		if err != nil || !d.OK {
-			return Verdict{Decision{RetryAfter: d.RetryAfter}, r.Name}, err
+			return Decision{FellBack: d.FellBack, RetryAfter: d.RetryAfter}, r.name, err
 		}
-		rest, err := pay(ctx, rules[i+1:], call, n)
+		if i == len(rules)-1 {
+			return d, "", nil
+		}
+		rest, refusedBy, err := pay(ctx, rules[i+1:], call, n)
 		if !rest.OK {
-			r.buckets.Refund(ctx, key, n, receipt)
+			p.buckets.Refund(ctx, p.key(call), n, receipt)
 		}
-		return rest, err
+		rest.FellBack = rest.FellBack || d.FellBack
+		return rest, refusedBy, err
 	}
-	return Verdict{Decision: Decision{OK: true}}, nil
+	return Decision{OK: true}, "", nil
 }
 
-func (r *openRule) applies(call Call) bool {
-	return len(r.Methods) == 0 || slices.Contains(r.Methods, call.Method)
+// report charges an admitted call to the report-only rules. One whose store fails has no opinion.
+func (rs *Rules) report(ctx context.Context, rules []openRule, call *Call, n int) (fellBack bool) {
+	for i := range rules {
+		r := &rules[i]
+		if !r.applies(call.Method) {
+			continue
+		}
+		p := r.pool(call.Tier)
+		d, err := Decision{}, checkCost(n, p.limit.Burst)
+		if err == nil {
+			d, err = p.buckets.Try(ctx, p.key(call), n)
+		}
+		if err == nil && !d.OK || errors.Is(err, ErrNeverFits) {
+			rs.cfg.WouldLimit(ctx, *call, r.name)
+		}
+		fellBack = fellBack || d.FellBack
+	}
+	return fellBack
 }
 
-func (r *openRule) key(call Call) Call {
-	if r.Scope == PerMethod || r.Scope == Overall {
-		call.Caller, call.Anonymous = "", false
+func (r *openRule) applies(method string) bool {
+	return len(r.methods) == 0 || slices.Contains(r.methods, method)
+}
+
+func (r *openRule) pool(tier string) *pool {
+	if tier != "" {
+		if p := r.tiers[tier]; p != nil {
+			return p
+		}
 	}
-	if r.Scope == PerCaller || r.Scope == Overall {
-		call.Method = ""
+	return r.base
+}
+
+// key keeps what tells the call's bucket from the others.
+func (p *pool) key(call *Call) Call {
+	key := Call{Tier: p.tier}
+	if p.scope == PerCaller || p.scope == PerCallerAndMethod {
+		key.Caller, key.Anonymous = call.Caller, call.Anonymous
 	}
-	return call
+	if p.scope == PerMethod || p.scope == PerCallerAndMethod {
+		key.Method = call.Method
+	}
+	return key
 }

@@ -15,7 +15,7 @@ func drainCall(ctx context.Context, rules *Rules, call Call) int {
 }
 
 func TestScopesSayWhoSharesABucket(t *testing.T) {
-	calls := []Call{{"a", false, "x"}, {"a", false, "y"}, {"b", false, "x"}, {"x", false, "a"}, {"a", true, "x"}, {"ax", false, ""}}
+	calls := []Call{{"a", false, "x", ""}, {"a", false, "y", ""}, {"b", false, "x", ""}, {"x", false, "a", ""}, {"a", true, "x", ""}, {"ax", false, "", ""}}
 	for scope, want := range map[Scope]string{PerCallerAndMethod: "++++++", PerCaller: "+-++++", PerMethod: "++-+-+", Overall: "+-----"} {
 		rules := must(NewRules([]Rule{{Name: "r", Scope: scope, Limit: Limit{minRate, 1}}}, RulesConfig{}))
 		for i, call := range calls {
@@ -29,8 +29,8 @@ func TestScopesSayWhoSharesABucket(t *testing.T) {
 func TestRefusedCallsPayNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		rules := must(NewRules([]Rule{
-			{"overall", Overall, Limit{1, 1}, []string{"busy"}},
-			{"caller", PerCaller, Limit{1, 5}, nil},
+			{Name: "overall", Scope: Overall, Limit: Limit{1, 1}, Methods: []string{"busy"}},
+			{Name: "caller", Scope: PerCaller, Limit: Limit{1, 5}},
 		}, RulesConfig{}))
 		drainCall(t.Context(), rules, Call{Caller: "other", Method: "busy"})
 		var wg sync.WaitGroup
@@ -50,7 +50,7 @@ func TestRefusedCallsPayNothing(t *testing.T) {
 
 func TestFloodingCallerDoesNotCrowdOutAnother(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		rules := must(NewRules([]Rule{{"overall", Overall, Limit{20, 2}, nil}, {"caller", PerCaller, Limit{10, 1}, nil}}, RulesConfig{}))
+		rules := must(NewRules([]Rule{{Name: "overall", Scope: Overall, Limit: Limit{20, 2}}, {Name: "caller", Scope: PerCaller, Limit: Limit{10, 1}}}, RulesConfig{}))
 		for range 20 {
 			var wg sync.WaitGroup
 			for range 100 {
@@ -70,7 +70,7 @@ func TestFloodingCallerDoesNotCrowdOutAnother(t *testing.T) {
 }
 
 func TestCallThatCanNeverFitGetsNoHint(t *testing.T) {
-	rules := must(NewRules([]Rule{{"caller", PerCaller, Limit{minRate, 10}, nil}, {"small", Overall, Limit{minRate, 5}, nil}}, RulesConfig{}))
+	rules := must(NewRules([]Rule{{Name: "caller", Scope: PerCaller, Limit: Limit{minRate, 10}}, {Name: "small", Scope: Overall, Limit: Limit{minRate, 5}}}, RulesConfig{}))
 	drainCall(t.Context(), rules, Call{})
 	if v, err := rules.Take(t.Context(), Call{}, 6); !errors.Is(err, ErrNeverFits) || v != (Verdict{Rule: "small"}) {
 		t.Errorf("got %+v, %v", v, err)
@@ -103,7 +103,7 @@ func (r refusing) Take(context.Context, Call, int) (Decision, Receipt, error) {
 
 // refusedBy returns a limit on each caller, and a wider one that refuses the method "m".
 func refusedBy(store refusing, limit Limit) *Rules {
-	return must(NewRules([]Rule{{"local", PerCaller, limit, nil}, {"remote", Overall, limit, []string{"m"}}}, RulesConfig{Store: store}))
+	return must(NewRules([]Rule{{Name: "local", Scope: PerCaller, Limit: limit}, {Name: "remote", Scope: Overall, Limit: limit, Methods: []string{"m"}}}, RulesConfig{Store: store}))
 }
 
 func TestLateRefundInventsNoToken(t *testing.T) {

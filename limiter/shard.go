@@ -1,7 +1,6 @@
 package limiter
 
 import (
-	"math/bits"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,53 +17,10 @@ const (
 	linger = 10 * time.Second
 )
 
-// id stands for a key. hi is never zero.
-type id struct{ hi, lo uint64 }
-
-// A slot holds no pointer, so the collector skips tables, and a take finds the
-// key and its bucket with one cache miss.
-type slot struct {
-	hi atomic.Uint64 // zero while the slot is free; storing it publishes the rest
-	lo uint64
-	state
-}
-
-// A table is open-addressed and never full. Its slots are never reused, so it
-// can be searched without a lock: keys leave only when it is rebuilt.
-type table []slot
-
-// home is where the search for a key starts, and most often ends.
-func (t table) home(key id) uint64 {
-	i, _ := bits.Mul64(key.hi, uint64(len(t)))
-	return i
-}
-
-// probe returns the key's slot, or else the free slot where it belongs.
-func (t table) probe(key id) (s *slot, found bool) {
-	for i := t.home(key); ; {
-		s = &t[i]
-		switch hi := s.hi.Load(); {
-		case hi == key.hi && s.lo == key.lo:
-			return s, true
-		case hi == 0:
-			return s, false
-		}
-		if i++; i == uint64(len(t)) {
-			i = 0
-		}
-	}
-}
-
-func (t table) add(key id, full uint64) *state {
-	s, _ := t.probe(key)
-	s.lo = key.lo
-	s.full.Store(full)
-	s.hi.Store(key.hi)
-	return &s.state
-}
-
 type shard struct {
 	table atomic.Pointer[table]
+	// meter is replaced under mu, after the old buckets are frozen and before the new ones are published.
+	meter atomic.Pointer[meter]
 	// refunded is the running total, in ticks, of refunds to the shard's buckets. It is written under mu.
 	refunded atomic.Uint64
 
@@ -73,6 +29,7 @@ type shard struct {
 	swept    time.Duration
 	missed   int // keys that found no room since the sweep
 	overflow *[overflowSize]state
+	previous *meter // the one before meter
 }
 
 // find returns the key's own bucket, if it has one.
@@ -122,7 +79,7 @@ func (k *Keyed) place(sh *shard, key id) *state {
 
 	// The key may have spent from its overflow bucket, and keeps that debt. A
 	// bucket also starts no earlier than now, so that no sweep takes it for idle.
-	full := k.meter.ticks(now)
+	full := sh.meter.Load().ticks(now)
 	if s := sh.shared(key); s != nil {
 		full = max(full, s.full.Load())
 	}
@@ -130,23 +87,24 @@ func (k *Keyed) place(sh *shard, key id) *state {
 	return sh.table.Load().add(key, full)
 }
 
-// crowded reports whether the table must grow before it takes another key.
-func (sh *shard) crowded() bool {
-	t := sh.table.Load()
-	return t == nil || sh.used >= len(*t)*3/4
+func (sh *shard) slots() table {
+	if t := sh.table.Load(); t != nil {
+		return *t
+	}
+	return nil
 }
+
+// crowded reports whether the table must grow before it takes another key.
+func (sh *shard) crowded() bool { return sh.used >= len(sh.slots())*3/4 }
 
 // sweep rebuilds the table, half empty, without the buckets that have been full
 // for idle. The caller holds sh.mu.
 func (k *Keyed) sweep(sh *shard, now, idle time.Duration) {
 	sh.swept, sh.missed = now, 0
-	var old table
-	if t := sh.table.Load(); t != nil {
-		old = *t
-	}
+	old := sh.slots()
 	keepFrom := uint64(0)
 	if now >= idle {
-		keepFrom = k.meter.ticks(now-idle) + 1
+		keepFrom = sh.meter.Load().ticks(now-idle) + 1
 	}
 
 	live := 0
@@ -159,23 +117,11 @@ func (k *Keyed) sweep(sh *shard, now, idle time.Duration) {
 		return
 	}
 
-	// Freezing a bucket sends its takers to the lock, and from there to the new
-	// table. They can revive buckets until then, so the count is taken again.
-	type survivor struct {
-		*slot
-		full uint64
-	}
-	kept := make([]survivor, 0, live)
-	for i := range old {
-		if s := &old[i]; s.hi.Load() != 0 {
-			if full := s.full.Swap(moved); full >= keepFrom {
-				kept = append(kept, survivor{s, full})
-			}
-		}
-	}
+	// Takers can revive buckets until they are frozen, so the count is taken again.
+	kept := old.freeze(keepFrom, live)
 	fresh := make(table, max(2*len(kept), minSlots))
 	for _, from := range kept {
-		to := fresh.add(id{from.hi.Load(), from.lo}, from.full)
+		to := fresh.add(from.id(), from.full)
 		if promised := from.promised.Load(); promised != 0 {
 			to.promised.Store(promised)
 			to.standby.Store(from.standby.Load())
@@ -184,4 +130,30 @@ func (k *Keyed) sweep(sh *shard, now, idle time.Duration) {
 	sh.table.Store(&fresh)
 	k.keys.Add(int64(len(kept) - sh.used))
 	sh.used = len(kept)
+}
+
+// setMeter moves the shard's buckets to another limit. Their lines stay behind,
+// since those turns named the old limit's refills.
+func (sh *shard) setMeter(m *meter, epoch time.Time) {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	old, slots := sh.meter.Load(), sh.slots()
+	kept := slots.freeze(0, sh.used)
+	if frozen := sh.overflow; frozen != nil {
+		sh.overflow = new([overflowSize]state)
+		for i := range frozen {
+			full := frozen[i].full.Swap(moved)
+			sh.overflow[i].full.Store(m.carry(old, time.Since(epoch), full))
+		}
+	}
+	sh.previous = old
+	sh.meter.Store(m)
+	if slots == nil {
+		return
+	}
+	fresh, now := make(table, len(slots)), time.Since(epoch)
+	for _, from := range kept {
+		fresh.add(from.id(), m.carry(old, now, from.full))
+	}
+	sh.table.Store(&fresh)
 }

@@ -17,6 +17,8 @@ const MaxHint = 30 * time.Second
 type Decision struct {
 	// OK reports that the tokens were taken.
 	OK bool
+	// FellBack reports that buckets in memory decided, because a [Store] is down.
+	FellBack bool
 	// RetryAfter tells a refused caller when to come back.
 	RetryAfter time.Duration
 }

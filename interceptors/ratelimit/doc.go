@@ -6,6 +6,9 @@
 // reason RATE_LIMITED, and its own time to come back in google.rpc.RetryInfo and
 // in the trailer grpc-retry-pushback-ms.
 //
+// [Interceptor.ReplaceLimits] changes the rules while the server runs. A rule can be
+// tried out as report-only first, and can give each tier of callers its own limit.
+//
 // With [Config.Store], replicas share their buckets. If a store that fails closed
 // is down, calls get Unavailable with the reason STORE_UNAVAILABLE, and a hint.
 //

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -14,6 +15,7 @@ import (
 	"github.com/grpcguard/grpcguard/internal/methods"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 // storeRetry is the least time that a caller stays away when the store can't decide.
@@ -27,6 +29,9 @@ type Config struct {
 	Overall limiter.Limit
 	// Rules are further limits, such as one on a method for each caller.
 	Rules []limiter.Rule
+	// TierOf names a caller's tier, for [limiter.Rule.Tiers]. It runs on each call that has
+	// a caller's name, so it should be quick. Default: no caller has a tier.
+	TierOf func(ctx context.Context, caller string) string
 	// Store shares the buckets among replicas: see package redislimit. Default: each has its own.
 	Store limiter.Store
 	// Methods declares the costs that the protos do not. A call costs 1 by default.
@@ -36,16 +41,23 @@ type Config struct {
 	MaxKeys int
 	// LimitInfrastructure applies the rules to the health and reflection services too.
 	LimitInfrastructure bool
+	// Observer is told how each call fares, unless it is exempt. Default: none.
+	Observer observe.Observer
 }
 
 // Interceptor applies rate rules to a server's calls. Its unary and stream
 // interceptors draw on the same buckets.
 type Interceptor struct {
-	callerOf            caller.Func // nil if no rule looks at the caller
+	callerOf            caller.Func
+	tierOf              func(ctx context.Context, caller string) string
 	methods             methods.Table
 	rules               *limiter.Rules
-	messages            map[string]string // by rule, so that a refusal formats nothing
+	observer            observe.Observer
 	limitInfrastructure bool
+
+	// These spare calls the work that no rule has ever needed. They are set
+	// before such a rule is in force, and never cleared.
+	hasRules, needsCaller atomic.Bool
 }
 
 // New checks cfg and returns an interceptor whose own buckets are full.
@@ -57,55 +69,19 @@ func New(callerOf caller.Func, cfg Config) (*Interceptor, error) {
 	if err != nil {
 		return nil, fmt.Errorf("ratelimit: Methods: %w", err)
 	}
-	rules, err := cfg.allRules(table)
-	if err != nil {
+	i := &Interceptor{callerOf: callerOf, tierOf: cfg.TierOf, methods: table, observer: cfg.Observer, limitInfrastructure: cfg.LimitInfrastructure}
+	if i.rules, err = limiter.NewRules(nil, limiter.RulesConfig{
+		MaxKeys: cfg.MaxKeys, Store: cfg.Store,
+		WouldLimit: func(ctx context.Context, call limiter.Call, rule string) {
+			i.observe(ctx, observe.RateWouldLimit, call.Method, rule)
+		},
+	}); err != nil {
 		return nil, fmt.Errorf("ratelimit: %w", err)
 	}
-	i := &Interceptor{methods: table, messages: map[string]string{}, limitInfrastructure: cfg.LimitInfrastructure}
-	if i.rules, err = limiter.NewRules(rules, limiter.RulesConfig{MaxKeys: cfg.MaxKeys, Store: cfg.Store}); err != nil {
-		return nil, fmt.Errorf("ratelimit: %w", err)
-	}
-	for _, rule := range rules {
-		i.messages[rule.Name] = fmt.Sprintf("over the rate limit %q; retry after the delay given", rule.Name)
-		if rule.Scope == limiter.PerCaller || rule.Scope == limiter.PerCallerAndMethod {
-			i.callerOf = callerOf
-		}
+	if err := i.ReplaceLimits(Limits{PerCaller: cfg.PerCaller, Overall: cfg.Overall, Rules: cfg.Rules}); err != nil {
+		return nil, err
 	}
 	return i, nil
-}
-
-// allRules returns Rules, with their methods' names as gRPC spells them, and
-// then the rules that PerCaller and Overall stand for.
-func (cfg Config) allRules(table methods.Table) ([]limiter.Rule, error) {
-	var rules []limiter.Rule
-	for i, rule := range cfg.Rules {
-		names := rule.Methods
-		rule.Methods = nil
-		for _, name := range names {
-			m, err := table.Find(name)
-			if err != nil {
-				return nil, fmt.Errorf("Rules[%d].Methods: %w", i, err)
-			}
-			if methods.Infrastructure(m.Name) && !cfg.LimitInfrastructure {
-				return nil, fmt.Errorf("Rules[%d].Methods: %s is exempt unless LimitInfrastructure is set", i, m.Name)
-			}
-			rule.Methods = append(rule.Methods, m.Name)
-		}
-		rules = append(rules, rule)
-	}
-	for _, rule := range []limiter.Rule{
-		{Name: "PerCaller", Scope: limiter.PerCaller, Limit: cfg.PerCaller},
-		{Name: "Overall", Scope: limiter.Overall, Limit: cfg.Overall},
-	} {
-		if rule.Limit == (limiter.Limit{}) {
-			continue
-		}
-		if err := rule.Limit.Validate(); err != nil {
-			return nil, fmt.Errorf("%s: %w", rule.Name, err)
-		}
-		rules = append(rules, rule)
-	}
-	return rules, nil
 }
 
 // UnaryServerInterceptor returns the interceptor for unary calls.
@@ -129,32 +105,54 @@ func (i *Interceptor) StreamServerInterceptor() grpc.StreamServerInterceptor {
 }
 
 func (i *Interceptor) admit(ctx context.Context, fullMethod string) error {
-	if len(i.messages) == 0 || !i.limitInfrastructure && methods.Infrastructure(fullMethod) {
+	if i.observer == nil && !i.hasRules.Load() || !i.limitInfrastructure && methods.Infrastructure(fullMethod) {
 		return nil
 	}
 	// Methods that no proto describes share one name, so inventing names earns no tokens.
 	m := i.methods.Get(fullMethod)
-	call := limiter.Call{Method: m.Name}
-	if i.callerOf != nil {
-		var err error
-		if call.Caller, err = i.callerOf(ctx); err != nil || call.Caller == "" {
-			call.Caller, call.Anonymous = network(ctx), true
-		}
+	call, named := limiter.Call{Method: m.Name}, i.needsCaller.Load()
+	if named {
+		i.identify(ctx, &call)
+	}
+	verdict, err := i.rules.Take(ctx, call, m.Cost)
+	if !verdict.OK && !named && i.needsCaller.Load() {
+		return i.admit(ctx, fullMethod) // The first rule on callers arrived meanwhile, and may have judged it as nobody's.
+	}
+	if verdict.FellBack {
+		i.observe(ctx, observe.RateFellBack, m.Name, "")
 	}
 
-	verdict, err := i.rules.Take(ctx, call, m.Cost)
 	switch {
 	case verdict.OK:
+		i.observe(ctx, observe.RateAdmitted, m.Name, "")
 		return nil
 	case err == nil:
-		return wire.Hint(ctx, wire.RateLimited, i.messages[verdict.Rule], verdict.RetryAfter)
+		i.observe(ctx, observe.RateLimited, m.Name, verdict.Rule)
+		return wire.Hint(ctx, wire.RateLimited, `over the rate limit "`+verdict.Rule+`"; retry after the delay given`, verdict.RetryAfter)
 	case errors.Is(err, limiter.ErrNeverFits):
+		i.observe(ctx, observe.RateLimited, m.Name, verdict.Rule)
 		return wire.Stop(ctx, wire.RateLimited, fmt.Sprintf(
 			"the call costs %d tokens, more than the rate limit %q ever holds; ask the operator to raise its burst", m.Cost, verdict.Rule))
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	}
+	i.observe(ctx, observe.RateUnavailable, m.Name, verdict.Rule)
 	// The store has logged the cause, which may name its address.
 	return wire.Hint(ctx, wire.StoreUnavailable,
 		"the server cannot check its rate limits just now, so this attempt did not run; retry after the delay given", wire.Spread(storeRetry))
+}
+
+func (i *Interceptor) identify(ctx context.Context, call *limiter.Call) {
+	var err error
+	if call.Caller, err = i.callerOf(ctx); err != nil || call.Caller == "" {
+		call.Caller, call.Anonymous = network(ctx), true
+	} else if i.tierOf != nil {
+		call.Tier = i.tierOf(ctx, call.Caller)
+	}
+}
+
+func (i *Interceptor) observe(ctx context.Context, kind observe.Kind, fullMethod, rule string) {
+	if i.observer != nil {
+		i.observer.Observe(ctx, observe.Event{Kind: kind, Method: fullMethod, Detail: rule})
+	}
 }

@@ -28,7 +28,7 @@ type bucket struct {
 
 func (b *buckets) bucket(key limiter.Call) bucket {
 	text := strconv.AppendBool(append(make([]byte, 0, 256), byte(b.Scope)), key.Anonymous)
-	for _, part := range [...]string{b.Name, key.Caller, key.Method} {
+	for _, part := range [...]string{b.Name, key.Tier, key.Caller, key.Method} {
 		text = append(binary.AppendUvarint(text, uint64(len(part))), part...)
 	}
 	sum := sha256.Sum256(text)
@@ -36,21 +36,40 @@ func (b *buckets) bucket(key limiter.Call) bucket {
 }
 
 func (b *buckets) Take(ctx context.Context, key limiter.Call, n int) (limiter.Decision, limiter.Receipt, error) {
-	if err := ctx.Err(); err != nil {
-		return limiter.Decision{}, limiter.Receipt{}, err
-	}
-	take := request{bucket: b.bucket(key), cost: n, patience: limiter.MaxHint}
+	patience := limiter.MaxHint
 	if deadline, ok := ctx.Deadline(); ok {
-		take.patience = time.Until(deadline)
+		patience = max(time.Until(deadline), 0)
+	}
+	a, err := b.ask(ctx, request{bucket: b.bucket(key), cost: n, patience: patience})
+	if a.FellBack {
+		a.Decision, a.receipt, err = b.local.Take(ctx, key, n)
+		a.FellBack = true
+	}
+	return a.Decision, a.receipt, err
+}
+
+func (b *buckets) Try(ctx context.Context, key limiter.Call, n int) (limiter.Decision, error) {
+	a, err := b.ask(ctx, request{bucket: b.bucket(key), cost: n, patience: wantsNoTurn})
+	if a.FellBack {
+		a.Decision, err = b.local.Try(ctx, key, n)
+		a.FellBack = true
+	}
+	return a.Decision, err
+}
+
+// ask returns Redis's answer, or one with only FellBack set if the local buckets must decide.
+func (b *buckets) ask(ctx context.Context, take request) (answer, error) {
+	if err := ctx.Err(); err != nil {
+		return answer{}, err
 	}
 	a, err := b.store.do(take)
 	switch {
 	case err == nil:
-		return a.Decision, a.receipt, nil
+		return a, nil
 	case b.store.cfg.FailClosed:
-		return limiter.Decision{}, limiter.Receipt{}, fmt.Errorf("%w: %s", limiter.ErrUnavailable, err.Error()) // Its timeout is not the caller's.
+		return answer{}, fmt.Errorf("%w: %s", limiter.ErrUnavailable, err.Error()) // Its timeout is not the caller's.
 	}
-	return b.local.Take(ctx, key, n)
+	return answer{Decision: limiter.Decision{FellBack: true}}, nil
 }
 
 func (b *buckets) Refund(ctx context.Context, key limiter.Call, n int, receipt limiter.Receipt) {

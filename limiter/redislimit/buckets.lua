@@ -67,6 +67,8 @@ for k = 1, #KEYS do
     elseif debt <= fits then
       debt = debt + cost
       value = debt + refunded
+    elseif patience < 0 then
+      answer = NO_TURN
     else
       local step = cost + min(cost / 4, max(0, lateness * rate - fits))
       local turn = max(promised, debt)

@@ -24,6 +24,9 @@ var script = redisscript.New(source)
 // format follows the prefix in every key. It changes with the layout of a stored bucket.
 const format = "v1:"
 
+// wantsNoTurn, as a request's patience, keeps a refused take out of the line.
+const wantsNoTurn = -time.Second
+
 // A request is a take or, if it has a receipt, a refund.
 type request struct {
 	bucket
