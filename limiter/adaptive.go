@@ -17,6 +17,8 @@ const (
 	headroom = 1.5
 	// slowdown is the latency, over the unloaded one, that needs explaining.
 	slowdown = 2
+	// surge is the demand, over the usual throughput, that explains a rise in latency.
+	surge = 2
 	// stall is a slowdown so great that the round's end is not awaited.
 	stall = 8
 	// backlogRises is how many rises in latency show a backlog. One step up can straddle two rounds.
@@ -49,13 +51,16 @@ type adaptive struct {
 	peak           int // the highest limit since the last probe
 	phase          phase
 	round          round
+	streak         streak
 
 	unloaded  float64 // 0 until it is measured
 	latest    float64 // the last round's latency
 	load      float64 // and its weight in flight
 	suspect   float64 // while open, a raised latency that may be the new normal; or 0
 	rises     int     // how many rises led to it
+	expected  float64 // while a surge is probed, the latency that the cut should bring; or 0
 	noise     float64
+	usual     float64       // about the most weight a second that has ended lately, whether or not calls waited
 	pace      float64       // about the most calls a second that have ended lately
 	stretched time.Duration // when a stretch last doubled the limit
 	due       int           // rounds until the next probe, or until the suspect is believed
@@ -71,6 +76,7 @@ func newAdaptive(floor, ceiling int) *adaptive {
 // record learns from a permit that is released.
 func (a *adaptive) record(p *Permit, outcome Outcome, now time.Duration) {
 	r, latency := &a.round, (now - p.start).Seconds()
+	a.streak.end(p, outcome, a.goodTime(), now)
 	switch {
 	case p.round != r.id:
 		return
@@ -83,8 +89,35 @@ func (a *adaptive) record(p *Permit, outcome Outcome, now time.Duration) {
 	r.end(p, latency)
 }
 
-// review sets the limit and starts a round, if this one has a verdict.
-func (a *adaptive) review(queued int, now time.Duration) {
+// goodTime is the longest latency that shows no backlog.
+func (a *adaptive) goodTime() float64 {
+	if a.unloaded == 0 {
+		return math.Inf(1)
+	}
+	return headroom * max(a.unloaded, a.suspect)
+}
+
+// swamped reports a surge in demand that has slowed every call and outruns the server.
+// Healthy growth slows no call, and a slower dependency brings no more of them.
+func (a *adaptive) swamped(held int, now time.Duration) bool {
+	if a.phase != open || held < startLimit || !a.streak.slowerThan(a.goodTime(), now) {
+		return false
+	}
+	offered, served := a.streak.rates(now)
+	return offered > surge*max(a.usual, served)
+}
+
+// review sets the limit and starts a round, if there is a verdict.
+func (a *adaptive) review(held, queued int, now time.Duration) {
+	if a.swamped(held, now) {
+		_, served := a.streak.rates(now)
+		a.pace, a.load = max(served, a.usual), float64(held)
+		a.latest = a.load / a.pace // what the newest call can expect
+		// Noise blurs both factors, and too deep a cut would idle the server while a burst waits.
+		a.expected = a.unloaded * (1 + min(a.noise, 1))
+		a.begin(a.probe(a.pace*a.expected), queued, now)
+		return
+	}
 	r := &a.round
 	timedOut := r.timeouts*4 > r.size
 	stalled := a.phase == open && a.unloaded > 0 && r.medianOver(stall*max(a.unloaded, a.suspect), now) && r.inFlight() >= startLimit
@@ -94,6 +127,9 @@ func (a *adaptive) review(queued int, now time.Duration) {
 	latency, load := r.latency(now), r.inFlight()
 	noise := r.noise(now)
 	sure := 1 - 2*math.Sqrt(noise/float64(r.calls())) // discounts two standard errors
+	if a.phase != open {
+		a.streak = streak{began: now} // It was judged by an unloaded latency that may now change.
+	}
 	var limit float64
 	switch {
 	case timedOut:
@@ -107,7 +143,7 @@ func (a *adaptive) review(queued int, now time.Duration) {
 	default:
 		limit = a.hold(latency, load, sure)
 	}
-	a.latest, a.load = latency, load
+	a.latest, a.load, a.expected = latency, load, 0
 	if r.timeouts == 0 {
 		if latency < a.unloaded*margin { // A backlog evens latencies out, and hides the noise.
 			a.noise *= 0.8
@@ -117,13 +153,18 @@ func (a *adaptive) review(queued int, now time.Duration) {
 	if r.waited {
 		a.pace = max(load/latency, a.pace*0.9)
 	}
+	a.usual = max(load/latency, a.usual*0.9)
+	a.begin(limit, queued, now)
+}
 
+// begin starts a round under a new limit.
+func (a *adaptive) begin(limit float64, queued int, now time.Duration) {
 	before := a.limit
 	a.limit = a.ceiling
 	if limit < float64(a.ceiling) {
 		a.limit = max(int(math.Round(limit)), a.floor)
 	}
-	next := round{id: r.id + 1, began: now, waited: queued > 0, size: min(max(int(callsPerNoise*a.noise), minRound), maxRound)}
+	next := round{id: a.round.id + 1, began: now, waited: queued > 0, size: min(max(int(callsPerNoise*a.noise), minRound), maxRound)}
 	// The calls that fill new room run ahead of the backlog that they make.
 	next.skip = min(max(a.limit-before, 0), queued)
 	if a.phase != open {
@@ -165,6 +206,10 @@ func (a *adaptive) probe(limit float64) float64 {
 
 // calibrate takes the latency of a probe for the unloaded one, unless a backlog seems to remain.
 func (a *adaptive) calibrate(latency, load, sure float64) float64 {
+	if a.expected > 0 && sure*latency > headroom*a.expected { // The surge brought slower work.
+		a.phase, a.unloaded = open, latency
+		return max(a.load, startLimit)
+	}
 	fall := latency / a.latest
 	fellWithLoad := fall < 0.75 && fall < sure*1.2*load/a.load
 	stillFalling := fall < 0.6 && latency > slowdown*a.unloaded

@@ -55,8 +55,8 @@ type ConcurrencyConfig struct {
 }
 
 // Concurrency is a weighted semaphore that sheds what it can't admit soon.
-// Waiters are served in order, so light work never starves heavy work. Create
-// one with [NewConcurrency].
+// Waiters are served in order, so light work never starves heavy work. Only a long
+// queue at an adaptive limit's bottleneck is served newest first. Create one with [NewConcurrency].
 type Concurrency struct {
 	ceiling  int
 	maxQueue int
@@ -64,8 +64,9 @@ type Concurrency struct {
 	epoch    time.Time // the instants below count from it
 
 	mu         sync.Mutex
-	adaptive   *adaptive // nil if the limit is fixed
-	pressure   int       // positive while an adaptive limit sheds steadily
+	adaptive   *adaptive     // nil if the limit is fixed
+	pressure   int           // positive while an adaptive limit sheds steadily
+	pressed    time.Duration // when it last did
 	held       int
 	queue      list.List // of *waiter
 	everQueued int
@@ -132,11 +133,8 @@ func (c *Concurrency) Acquire(ctx context.Context, weight int) (Permit, error) {
 	}
 	now := time.Since(c.epoch)
 	c.mu.Lock()
-	if c.adaptive != nil && !c.closed && (c.queue.Len() > 0 || !c.fits(weight)) {
-		c.adaptive.round.waited = true
-		if c.queue.Len() >= c.maxQueue {
-			c.stretch(weight, now)
-		}
+	if c.adaptive != nil && !c.closed {
+		c.arrive(weight, now)
 	}
 	switch {
 	case c.closed:
@@ -164,7 +162,7 @@ func (c *Concurrency) wait(ctx context.Context, w *waiter, place *list.Element) 
 		w.sleep(ctx, c.maxWait)
 	} else if patience := c.patience(ctx); w.sleep(ctx, patience) {
 		c.mu.Lock()
-		if front := c.queue.Front(); front != nil && w.ahead-front.Value.(*waiter).ahead >= 0 { // It is still queued.
+		if front := c.queue.Front(); front != nil && !w.permit.Held() && w.ahead-front.Value.(*waiter).ahead >= 0 { // It is still queued.
 			// Its own weight counts twice, so that the queue catches up.
 			c.stretch(w.ahead-front.Value.(*waiter).ahead+2*w.weight, time.Since(c.epoch))
 		}
@@ -237,19 +235,21 @@ func (c *Concurrency) grant(weight int, now time.Duration) Permit {
 	p := Permit{from: c, weight: weight, start: now}
 	if c.adaptive != nil {
 		c.pressure = max(c.pressure-1, 0)
+		c.adaptive.streak.join(now)
 		p.round = c.adaptive.round.join(c.held, now)
 	}
 	return p
 }
 
-// wake grants permits from the front of the queue while they fit.
+// wake grants permits to waiters in turn, while they fit.
 func (c *Concurrency) wake(now time.Duration) {
-	for front := c.queue.Front(); front != nil; front = c.queue.Front() {
-		w := front.Value.(*waiter)
+	for c.queue.Len() > 0 {
+		place := c.next()
+		w := place.Value.(*waiter)
 		if !c.fits(w.weight) {
 			return
 		}
-		c.queue.Remove(front)
+		c.queue.Remove(place)
 		w.permit = c.grant(w.weight, now)
 		close(w.woken)
 	}

@@ -50,7 +50,7 @@ func (c *Concurrency) release(p *Permit, outcome Outcome, now time.Duration) {
 	c.held -= p.weight
 	if c.adaptive != nil {
 		c.adaptive.record(p, outcome, now)
-		c.adaptive.review(c.queue.Len(), now)
+		c.adaptive.review(c.held, c.queue.Len(), now)
 	}
 }
 
