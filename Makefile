@@ -38,6 +38,10 @@ demo: ## Charge through duplicates, timeouts, a herd and a crash, then count the
 	GOBIN='$(BIN)' go install ./examples/payment-server ./examples/payment-client
 	@payment-client demo
 
+.PHONY: soak
+soak: servers ## Charge through five minutes of faults on each store, then check the ledger
+	go run ./examples/soak $(ARGS)
+
 bench: servers ## Measure beside the peers and write .tmp/bench.tsv
 	@mkdir -p .tmp
 	go -C bench run . -out ../.tmp/bench.tsv $(ARGS)

@@ -1,0 +1,88 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/grpcguard/grpcguard/examples/internal/defaults"
+	"github.com/grpcguard/grpcguard/examples/internal/ledger"
+)
+
+// The ways to break the promise.
+var (
+	errChargedTwice = errors.New("charged twice")
+	errMissing      = errors.New("acknowledged with an id that is not in the ledger")
+	errRan          = errors.New(`charged after "did not run" or a decline`)
+	errUnordered    = errors.New("charged but never ordered")
+	errWrongAnswer  = errors.New("given an answer that no fault explains")
+
+	breaches = []error{errChargedTwice, errMissing, errRan, errUnordered, errWrongAnswer}
+)
+
+// audit compares what callers were told with what the ledger holds.
+type audit struct {
+	orders, charges, replays, unsettled int
+	byState                             [states]int
+	broken                              map[error][]string // Each breach's cases.
+}
+
+// readLedger returns the ids of each order's charges, from the file itself.
+func readLedger(ctx context.Context, data string) (_ map[string][]string, err error) {
+	book, err := ledger.Open(ctx, filepath.Join(data, "ledger.db"))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, book.Close()) }()
+	charged := map[string][]string{}
+	for charge, err := range book.List(ctx, defaults.Account) {
+		if err != nil {
+			return nil, err
+		}
+		name := charge.Labels[orderLabel]
+		charged[name] = append(charged[name], charge.ID)
+	}
+	return charged, nil
+}
+
+func newAudit(orders []*order, charged map[string][]string) audit {
+	a := audit{orders: len(orders), broken: map[error][]string{}}
+	unordered := maps.Clone(charged)
+	for _, o := range orders {
+		a.add(o, charged[o.name])
+		delete(unordered, o.name)
+	}
+	for name, ids := range unordered {
+		a.charges += len(ids)
+		a.broken[errUnordered] = append(a.broken[errUnordered], fmt.Sprintf("the ledger has %v for %q", ids, name))
+	}
+	return a
+}
+
+func (a *audit) add(o *order, ids []string) {
+	a.charges += len(ids)
+	a.byState[o.state()]++
+	if o.unsettled {
+		a.unsettled++
+	}
+	for _, told := range o.answers {
+		if told.replayed {
+			a.replays++
+		}
+	}
+
+	check := func(breach error, broken bool) {
+		if broken {
+			a.broken[breach] = append(a.broken[breach], fmt.Sprintf("%v, and the ledger has %v", o, ids))
+		}
+	}
+	check(errChargedTwice, len(ids) > 1)
+	check(errMissing, slices.ContainsFunc(o.answers, func(told answer) bool { return told.err == nil && !slices.Contains(ids, told.chargeID) }))
+	check(errRan, len(ids) > 0 && (o.state() == didNotRun || o.badCard))
+	check(errWrongAnswer, slices.ContainsFunc(o.answers, func(told answer) bool { return !o.excused(told) }))
+}

@@ -1,0 +1,145 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/grpcguard/grpcguard/examples/internal/serverproc"
+)
+
+const (
+	replicas = 3
+	// processorDelay holds each charge open after its money is taken, so that faults catch some there.
+	processorDelay = 20 * time.Millisecond
+	// patience is how long a replica may take to start or to stop, with other faults going on.
+	patience = time.Minute
+)
+
+// fleet is the replicas that share one store and one ledger.
+type fleet struct {
+	lease    time.Duration
+	servers  serverproc.Config
+	replicas []*replica
+
+	storeMu sync.Mutex   // Held by a fault of the store.
+	store   *storeServer // Nil for SQLite.
+}
+
+// replica is a place for one server process after another.
+type replica struct {
+	servers serverproc.Config
+	flags   []string
+	front   *relay // From the clients.
+	back    *relay // To the store. Nil for SQLite.
+
+	mu     sync.Mutex // Held by a fault of the process.
+	server *serverproc.Server
+}
+
+// start needs close, even if it fails.
+func (f *fleet) start(ctx context.Context, kind storeKind, binary, data string) (err error) {
+	f.servers = serverproc.Config{Binary: binary, Data: data}
+	if kind.start != nil {
+		if f.store, err = kind.start(); err != nil {
+			return err
+		}
+	}
+	for range replicas {
+		r := &replica{servers: f.servers, flags: []string{"-lease", f.lease.String(), "-processor-delay", processorDelay.String()}}
+		if r.front, err = newRelay(); err != nil {
+			return err
+		}
+		f.replicas = append(f.replicas, r)
+		if f.store != nil {
+			if r.back, err = newRelay(); err != nil {
+				return err
+			}
+			r.back.pointAt(f.store.Addr())
+			r.flags = append(r.flags, "-store", strings.Replace(f.store.url, f.store.Addr(), r.back.addr(), 1))
+		}
+		if err := r.start(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *fleet) addrs() (addrs []string) {
+	for _, r := range f.replicas {
+		addrs = append(addrs, r.front.addr())
+	}
+	return addrs
+}
+
+func (f *fleet) killAll() (err error) {
+	for _, r := range f.replicas {
+		err = errors.Join(err, r.stop(os.Kill))
+	}
+	return err
+}
+
+func (f *fleet) close() error {
+	for _, r := range f.replicas {
+		if r.server != nil {
+			r.server.Kill()
+		}
+		r.front.close()
+		if r.back != nil {
+			r.back.close()
+		}
+	}
+	if f.store == nil {
+		return nil
+	}
+	return f.store.Close()
+}
+
+// start keeps trying, as a supervisor would, while the server says that its store is out of reach.
+func (r *replica) start(ctx context.Context) (err error) {
+	for giveUp := time.Now().Add(patience); ; sleep(ctx, 200*time.Millisecond) {
+		if r.server, err = r.servers.Start(ctx, r.flags...); err == nil {
+			r.front.pointAt(r.server.Addr)
+			return nil
+		}
+		if r.back == nil || !strings.Contains(err.Error(), "payment-server: -store: ") || time.Now().After(giveUp) {
+			return err
+		}
+	}
+}
+
+// signal fails if the server has ended by itself, which no fault excuses.
+func (r *replica) signal(signal os.Signal) error {
+	if r.server == nil {
+		return errors.New("a server failed to start")
+	}
+	if err := r.server.Signal(signal); err != nil {
+		return fmt.Errorf("a server ended by itself: %w\n%s", err, r.server.Log())
+	}
+	return nil
+}
+
+// stop waits for the server to end, and fails if it hangs or panics on the way.
+func (r *replica) stop(signal os.Signal) error {
+	if err := r.signal(signal); err != nil {
+		return err
+	}
+	server := r.server
+	hung := time.AfterFunc(patience, func() { _ = server.Signal(syscall.SIGQUIT) }) // It logs every stack and ends.
+	defer hung.Stop()
+	err := server.Wait()
+	r.front.pointAt("") // The port may go to another process.
+	// Status 1 tells of outcomes that it could not store, which another fault can cause.
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 1 {
+		return fmt.Errorf("a server hung or panicked as it stopped: %w\n%s", err, server.Log())
+	}
+	return nil
+}

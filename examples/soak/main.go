@@ -1,0 +1,42 @@
+//go:build unix
+
+// Command soak charges orders through real payment servers on each durable store, while it
+// kills, pauses and disconnects them. Then it compares the ledger with what every caller
+// was told. Run it with `make soak`; docs/soak.md has the method.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+)
+
+func main() {
+	cfg := config{stores: durableStores, out: os.Stdout}
+	flag.Uint64Var(&cfg.seed, "seed", uint64(rand.Uint32()), "chooses the faults and the orders; the default is random")
+	flag.DurationVar(&cfg.duration, "duration", 5*time.Minute, "how long the faults go on, at least")
+	flag.DurationVar(&cfg.overtime, "overtime", 10*time.Minute, "how much longer they may go on to reach -orders and -faults")
+	flag.DurationVar(&cfg.lease, "lease", time.Second, "the servers' lease; each fault lasts a few of them")
+	flag.Int64Var(&cfg.orders, "orders", 100_000, "the run fails with fewer orders than this")
+	flag.Int64Var(&cfg.faults, "faults", 100, "the run fails with fewer faults than this")
+	flag.Parse()
+	if flag.NArg() > 0 {
+		fmt.Fprintln(os.Stderr, "soak: it takes only flags: see -help")
+		os.Exit(2)
+	}
+
+	// Signals stay caught to the end, so that a second Ctrl-C or a closed pipe can't leave a paused server behind.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE)
+	err := run(ctx, cfg)
+	stop()
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "soak: FAILED with -seed %d: %v\n", cfg.seed, err)
+		os.Exit(1)
+	}
+}

@@ -1,0 +1,89 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/grpcguard/grpcguard/interceptors/retry"
+)
+
+// orderLabel ties a row of the ledger to its order, whatever key it was charged under.
+const orderLabel = "order"
+
+// order is one purchase, and all that its callers were told.
+type order struct {
+	name, key string
+	badCard   bool
+	answers   []answer
+	unsettled bool // It was unknown when the faults ended.
+}
+
+// answer is how one call ended.
+type answer struct {
+	chargeID string
+	replayed bool
+	err      error
+}
+
+// state is what a caller may believe. A later one outweighs an earlier.
+type state int
+
+const (
+	didNotRun state = iota
+	unknown
+	declined
+	acknowledged
+	states
+)
+
+func (o *order) state() (s state) {
+	for _, a := range o.answers {
+		s = max(s, a.state())
+	}
+	return s
+}
+
+func (a answer) state() state {
+	failure, ok := errors.AsType[*retry.Error](a.err)
+	switch {
+	case a.err == nil:
+		return acknowledged
+	case ok && !failure.MayHaveRun:
+		return didNotRun
+	case ok && failure.Reason == "" && status.Code(a.err) == codes.FailedPrecondition:
+		return declined
+	default:
+		return unknown
+	}
+}
+
+// excused reports whether a fault or the order's card explains the answer. Neither explains KEY_REUSED, for one.
+func (o *order) excused(a answer) bool {
+	switch status.Code(a.err) {
+	case codes.OK:
+		return !o.badCard
+	case codes.FailedPrecondition:
+		return o.badCard && a.state() == declined
+	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Aborted:
+		return true
+	default:
+		failure, ok := errors.AsType[*retry.Error](a.err)
+		return ok && failure.Reason == "OUTCOME_UNKNOWN"
+	}
+}
+
+func (o *order) String() string {
+	told := make([]string, len(o.answers))
+	for i, a := range o.answers {
+		if told[i] = a.chargeID; a.err != nil {
+			told[i] = a.err.Error()
+		}
+	}
+	return fmt.Sprintf("%s was told [%s]", o.name, strings.Join(told, "; "))
+}

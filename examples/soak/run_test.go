@@ -1,0 +1,91 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// short plays each kind of fault once, and goes on only if a slow machine needs longer for its orders.
+func short(t *testing.T, stores []storeKind) config {
+	t.Helper()
+	// The server is built, not imported. Reading its folder keeps go test from caching a result past a change to it.
+	if _, err := os.ReadDir("../payment-server"); err != nil {
+		t.Fatal(err)
+	}
+	return config{seed: 1, overtime: 2 * time.Minute, lease: 400 * time.Millisecond, orders: 500, stores: stores, out: t.Output()}
+}
+
+// beneathRetries runs f before each attempt.
+func beneathRetries(f func(context.Context) context.Context) []grpc.DialOption {
+	return []grpc.DialOption{grpc.WithChainUnaryInterceptor(
+		func(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+			return invoke(f(ctx), method, req, reply, conn, opts...)
+		})}
+}
+
+func TestThePromiseHoldsThroughEveryFaultOnEveryStore(t *testing.T) {
+	t.Parallel()
+	if err := run(t.Context(), short(t, durableStores)); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestTheSoakFailsWithoutDeduplication(t *testing.T) {
+	t.Parallel()
+	cfg := short(t, durableStores[:1])
+	cfg.dialOptions = beneathRetries(func(ctx context.Context) context.Context {
+		md, _ := metadata.FromOutgoingContext(ctx)
+		md.Set(wire.KeyHeader, rand.Text())
+		return metadata.NewOutgoingContext(ctx, md)
+	})
+	if err := run(t.Context(), cfg); !errors.Is(err, errChargedTwice) {
+		t.Fatalf("got %v, want orders charged twice", err)
+	}
+}
+
+func TestARunThatMissesItsCountsFails(t *testing.T) {
+	t.Parallel()
+	cfg := short(t, durableStores[:1])
+	cfg.overtime, cfg.faults = 0, 1000
+	if err := run(t.Context(), cfg); !errors.Is(err, errTooFew) {
+		t.Fatalf("got %v, want too few faults", err)
+	}
+}
+
+func TestAnInterruptedRunLeavesNothingBehind(t *testing.T) {
+	temp := t.TempDir()
+	t.Setenv("TMPDIR", temp)
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	cfg := short(t, durableStores[:2])
+	cfg.duration = time.Hour
+	var attempts atomic.Int64
+	cfg.dialOptions = beneathRetries(func(ctx context.Context) context.Context {
+		if attempts.Add(1) == 2000 {
+			interrupt()
+		}
+		return ctx
+	})
+	if err := run(ctx, cfg); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v, want a cancellation", err)
+	}
+	if left, err := os.ReadDir(temp); err != nil || len(left) > 0 {
+		t.Errorf("it left %v (%v)", left, err)
+	}
+	goleak.VerifyNone(t) // A goroutine waits on each process that still runs.
+}
