@@ -101,20 +101,25 @@ func dedupeJobs(t *turn, do func(job) ([]byte, error)) error {
 	return calls.measure(t, call, call)
 }
 
+// There is no request to hash here, on any side. The end-to-end row pays for fingerprints.
+var fixedFingerprint = sha256.Sum256([]byte("request"))
+
+func callOf(key string) dedupe.Call[[]byte] {
+	return dedupe.Call[[]byte]{
+		Key:         dedupe.Key{Caller: "account", Method: "charge", Name: key},
+		Fingerprint: fixedFingerprint,
+		Codec:       dedupe.Raw[[]byte]{},
+	}
+}
+
 func ourDedupe(t *turn, store dedupe.Store) error {
 	d, err := dedupe.New(store, dedupe.Config{})
 	if err != nil {
 		return err
 	}
 	t.closeLater(d)
-	// There is no request to hash here, on any side. The end-to-end row pays for fingerprints.
-	fingerprint := sha256.Sum256([]byte("request"))
 	return dedupeJobs(t, func(j job) ([]byte, error) {
-		result, err := dedupe.Do(context.Background(), d, dedupe.Call[[]byte]{
-			Key:         dedupe.Key{Caller: "account", Method: "charge", Name: j.key()},
-			Fingerprint: fingerprint,
-			Codec:       dedupe.Raw[[]byte]{},
-		}, func(context.Context) ([]byte, error) { return j.run(), nil })
+		result, err := dedupe.Do(context.Background(), d, callOf(j.key()), func(context.Context) ([]byte, error) { return j.run(), nil })
 		return result.Value, err
 	})
 }

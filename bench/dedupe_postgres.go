@@ -17,6 +17,13 @@ var postgresSchema string
 // dedupePostgres gives both sides a server with its default durability, and a pool of pgx's default size.
 func dedupePostgres() row { return dedupeOnPool("dedupe-postgres", 4, "") }
 
+// dedupePostgresWide lets the peer's commits share fsyncs, as they do in a large pool.
+func dedupePostgresWide() row {
+	r := dedupeOnPool("dedupe-postgres-pool-32", 0, "&pool_max_conns=32")
+	r.brief = true
+	return r
+}
+
 func dedupeOnPool(name string, target float64, poolSettings string) row {
 	return row{
 		name: name, target: target, callers: 64,

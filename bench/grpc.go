@@ -13,12 +13,13 @@ import (
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/caller"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 func endToEnd() row {
 	return row{
 		name: "end-to-end", target: 0.85, callers: 64,
-		ours: guardedCharges,
+		ours: unobservedCharges,
 		peers: []side{{"no interceptors", func(t *turn) error {
 			calls := newFirstCalls()
 			client, err := serve(t, payments{calls: calls}, nil, nil)
@@ -30,27 +31,38 @@ func endToEnd() row {
 	}
 }
 
-func guardedCharges(t *turn) error {
-	store, err := dedupe.NewMemoryStore(dedupe.MemoryConfig{})
+func guardedCharges(t *turn, observer observe.Observer) error {
+	guard, _, err := t.guard(caller.SingleTenant(), interceptors.ServerConfig{PerCaller: roomyLimit, Observer: observer})
 	if err != nil {
 		return err
 	}
-	t.closeLater(store)
-	guard, err := interceptors.NewServer(store, caller.SingleTenant(), interceptors.ServerConfig{PerCaller: roomyLimit})
-	if err != nil {
-		return err
-	}
-	t.closeLater(guard)
-	retries, err := interceptors.DialOptions(interceptors.ClientConfig{})
+	retries, err := interceptors.DialOptions(interceptors.ClientConfig{Observer: observer})
 	if err != nil {
 		return err
 	}
 	calls := newFirstCalls()
-	client, err := serve(t, payments{calls: calls}, guard.Options(), retries)
+	client, err := serve(t, payments{calls: calls}, guard, retries)
 	if err != nil {
 		return err
 	}
 	return calls.measure(t, charge(client, calls), charge(client, calls))
+}
+
+func unobservedCharges(t *turn) error { return guardedCharges(t, nil) }
+
+// guard returns the server preset on a memory store, for the length of the turn.
+func (t *turn) guard(callerOf caller.Func, cfg interceptors.ServerConfig) ([]grpc.ServerOption, *dedupe.MemoryStore, error) {
+	store, err := dedupe.NewMemoryStore(dedupe.MemoryConfig{})
+	if err != nil {
+		return nil, nil, err
+	}
+	t.closeLater(store)
+	guard, err := interceptors.NewServer(store, callerOf, cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	t.closeLater(guard)
+	return guard.Options(), store, nil
 }
 
 // serve runs a service on loopback TCP until the turn ends, and returns a client on one connection to it.

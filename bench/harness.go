@@ -14,12 +14,41 @@ import (
 // A row is one piece of work, done by our side and by each peer.
 type row struct {
 	name    string
-	target  float64            // our throughput over the fastest peer's
+	target  float64            // our throughput over the fastest peer's; 0 if there is none
 	atMost  map[figure]float64 // further targets, for figures of our side
 	callers int
 	ours    func(*turn) error
 	peers   []side
+	beside  []side // shown for scale, and left out of the ratio
+	brief   bool
 	scene   *scene // nil unless the row is one
+	// variants takes the place of ours and peers in a scene whose sides are all ours.
+	variants []side
+}
+
+// lone is r with one caller, to whom batching must cost nothing.
+func lone(r row) row {
+	r.name, r.target, r.callers, r.brief = r.name+"-lone", 0.9, 1, true
+	return r
+}
+
+func (r row) allSides() []side {
+	if r.variants != nil {
+		return r.variants
+	}
+	return slices.Concat([]side{{"grpcguard", r.ours}}, r.peers, r.beside)
+}
+
+// pace returns the rounds of a row, and the longest timed part of each turn.
+func (c config) pace(r row) (int, time.Duration) {
+	switch {
+	case r.scene != nil:
+		return 1, c.time
+	case r.brief:
+		return min(c.rounds, 3), c.time / 3
+	default:
+		return c.rounds, c.time
+	}
 }
 
 // A side plays one turn, as a Go benchmark does: it sets up, measures, and checks its results.
@@ -52,19 +81,16 @@ type harness struct {
 // compare plays the rounds of a row, and returns each side's samples, ours first.
 // It knows no figure, so it serves tables of any kind.
 func (h *harness) compare(r row) ([]samples, error) {
-	sides := append([]side{{"grpcguard", r.ours}}, r.peers...)
+	sides := r.allSides()
 	all := make([]samples, len(sides))
 	for i, s := range sides {
 		all[i] = samples{side: s.name, values: map[figure][]float64{}}
 	}
-	rounds := h.rounds
-	if r.scene != nil {
-		rounds = 1
-	}
+	rounds, limit := h.pace(r)
 	for round := range rounds {
 		for place := range sides {
 			i := (round + place) % len(sides) // No side always goes first.
-			t := &turn{callers: r.callers, time: h.time, parentDir: h.dir, samples: all[i]}
+			t := &turn{callers: r.callers, time: limit, parentDir: h.dir, samples: all[i]}
 			if i == 0 && h.cpuProfile != "" {
 				t.profile = &h.profile
 			}

@@ -32,25 +32,6 @@ var (
 	errRefused = errors.New("a take within the limit was refused")
 )
 
-func bucket() row {
-	return row{
-		name: "bucket", target: 3, callers: allCores(),
-		ours: func(t *turn) error {
-			b, err := limiter.NewBucket(roomyLimit)
-			if err != nil {
-				return err
-			}
-			_, err = t.throughput(unlimited, func(_, _ int) error { return admitted(b.Allow()) })
-			return err
-		},
-		peers: []side{{"x/time/rate", func(t *turn) error {
-			l := rate.NewLimiter(plenty, plenty)
-			_, err := t.throughput(unlimited, func(_, _ int) error { return admitted(l.Allow()) })
-			return err
-		}}},
-	}
-}
-
 func keyed1k() row { return keyed("keyed-1k", 1000) }
 
 func keyed1m() row {

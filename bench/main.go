@@ -5,6 +5,7 @@
 // check fails the run; a missed target is only marked.
 //
 // To add a row, write a function that returns it in the file of its family, and list it in rows.
+// A brief row has fewer and shorter rounds, and stays out of the TSV and the chart.
 // A row with a scene is played once, whatever -rounds and -time say, and has a table of its own.
 package main
 
@@ -15,16 +16,22 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"runtime"
 	"slices"
 	"time"
 )
 
 func rows() []row {
 	return []row{
-		bucket(), keyed1k(), keyed1m(), redisLimitSpread(), redisLimitHot(), redisLimitLone(),
+		bucket(), keyed1k(), keyed1m(), redisLimitSpread(), redisLimitHot(),
 		dedupeMemory(), dedupeSQLite(), dedupeRedis(), dedupePostgres(), endToEnd(),
-		overloadTenfold(), overloadHalving(),
+
+		bucketAdmitting(), bucketRefusing(), redisLimitLone(),
+		lone(dedupeMemory()), lone(dedupeSQLite()), lone(dedupeRedis()), lone(dedupePostgres()), dedupePostgresWide(),
+		replayCost(), refusalCost(), retryCost(), telemetryCost(),
+
+		messageSizes(), storesAtScale(100_000, 4*time.Second),
+		overloadTenfold(), overloadHalving(), burst(time.Second), noisyNeighbour(3 * time.Second),
+		outage(3 * time.Second), hedging(4 * time.Second), herd(500), exampleLoad(5000),
 	}
 }
 
@@ -35,17 +42,22 @@ type config struct {
 	dir        string
 	out        string
 	cpuProfile string
+	docs       string // the folder to publish in, or empty
 }
 
 func main() {
 	var cfg config
 	flag.TextVar(&cfg.rows, "rows", regexp.MustCompile("."), "run only the rows whose name matches this `regexp`")
-	flag.IntVar(&cfg.rounds, "rounds", 7, "turns of each side; figures to publish need at least 5")
-	flag.DurationVar(&cfg.time, "time", 2*time.Second, "longest timed part of one turn")
+	flag.IntVar(&cfg.rounds, "rounds", roundsToPublish, "turns of each side")
+	flag.DurationVar(&cfg.time, "time", 1500*time.Millisecond, "longest timed part of one turn")
 	flag.StringVar(&cfg.dir, "dir", "../.tmp", "`folder` for the stores' files; keep it on a real disk, where fsync has its cost")
-	flag.StringVar(&cfg.out, "out", "", "write the rows to this TSV `file`")
+	flag.StringVar(&cfg.out, "out", "", "write the headline rows to this TSV `file`")
 	flag.StringVar(&cfg.cpuProfile, "cpuprofile", "", "write a CPU profile of our side's timed parts to this `file`")
+	publish := flag.Bool("publish", false, "rewrite the figures in docs/performance.md, and its chart; needs every row")
 	flag.Parse()
+	if *publish {
+		cfg.docs = "../docs"
+	}
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "bench: unexpected argument %q: choose rows with -rows\n", flag.Arg(0))
 		os.Exit(2)
@@ -57,6 +69,7 @@ func main() {
 }
 
 func run(cfg config, rows []row, stdout, progress io.Writer) error {
+	all := len(rows)
 	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !cfg.rows.MatchString(r.name) })
 	switch {
 	case len(rows) == 0:
@@ -65,38 +78,35 @@ func run(cfg config, rows []row, stdout, progress io.Writer) error {
 		return errors.New("-rounds must be at least 1")
 	case cfg.time <= 0:
 		return errors.New("-time must be positive")
+	case cfg.docs != "" && len(rows) < all:
+		return errors.New("-publish rewrites every figure, so -rows must leave none out")
+	case cfg.docs != "" && cfg.rounds < roundsToPublish:
+		return fmt.Errorf("-publish needs at least %d rounds", roundsToPublish)
+	}
+	page := docsPage{cfg.docs}
+	if _, _, err := page.prose(); err != nil { // A bad page fails now, and not after the run.
+		return err
 	}
 	if err := os.MkdirAll(cfg.dir, 0o750); err != nil {
 		return err
 	}
 
-	h := &harness{config: cfg}
-	var results, scenes []result
+	h, start := &harness{config: cfg}, time.Now()
+	var results []result
 	for i, r := range rows {
-		fmt.Fprintf(progress, "[%d/%d] %s\n", i+1, len(rows), r.name)
+		fmt.Fprintf(progress, "[%d/%d] %v %s\n", i+1, len(rows), time.Since(start).Round(time.Second), r.name)
 		sides, err := h.compare(r)
 		if err != nil {
 			return err
 		}
-		if r.scene != nil {
-			scenes = append(scenes, result{r, sides})
-		} else {
-			results = append(results, result{r, sides})
-		}
+		results = append(results, result{r, sides})
 	}
 
-	fmt.Fprintf(stdout, "\n%s %s/%s, %d cores.\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, allCores())
-	var printErr error
-	if len(results) > 0 {
-		fmt.Fprintf(stdout, "Calls a second: the median of %d rounds of up to %v.\n\n", cfg.rounds, cfg.time)
-		printErr = printTables(stdout, results)
-	}
-	for _, r := range scenes {
-		printErr = errors.Join(printErr, printScene(stdout, r))
-	}
+	report := newReport(cfg, results)
 	return errors.Join(
-		printErr,
-		save(cfg.out, func(w io.Writer) error { return writeTSV(w, results) }),
+		report.writeText(stdout),
+		page.publish(report),
+		save(cfg.out, func(w io.Writer) error { return writeTSV(w, report.headline) }),
 		save(cfg.cpuProfile, h.profile.write),
 	)
 }

@@ -44,7 +44,7 @@ func overloadRow(name, about string, play func(*turn, guard) error, columns ...c
 	with := func(g guard) func(*turn) error { return func(t *turn) error { return play(t, g) } }
 	about = fmt.Sprintf("%d calls/s on %d workers of %v, with a deadline of %v; %s", 10*poolCapacity, poolWorkers, poolService, poolDeadline, about)
 	return row{
-		name: name, scene: &scene{about, append(columns, column{figure: offered})},
+		name: name, scene: &scene{about: about, columns: append(columns, column{figure: offered})},
 		ours: with(adaptiveGuard),
 		peers: []side{
 			{"unguarded", with(func(*turn) (grpc.UnaryServerInterceptor, error) { return nil, nil })},

@@ -18,7 +18,7 @@ func TestSceneIsPlayedOnceAndKeptOutOfTheTSV(t *testing.T) {
 	cfg := testConfig(t, 3)
 	var out strings.Builder
 	err := run(cfg, []row{{
-		name: "storm", scene: &scene{"rain", []column{atLeast(perSecond, 5), atMost(perSecond, 5)}},
+		name: "storm", scene: &scene{about: "rain", columns: []column{atLeast(perSecond, 5), atMost(perSecond, 5)}},
 		ours: reporting(4), peers: []side{{"bare", reporting(9)}},
 	}}, &out, io.Discard)
 	if err != nil {

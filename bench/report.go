@@ -9,7 +9,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-	"text/tabwriter"
 )
 
 // A result is a row with the samples of its sides, ours first.
@@ -19,7 +18,7 @@ type result struct {
 }
 
 func (r result) fastestPeer() samples {
-	return slices.MaxFunc(r.sides[1:], func(a, b samples) int {
+	return slices.MaxFunc(r.sides[1:1+len(r.peers)], func(a, b samples) int {
 		return cmp.Compare(a.median(perSecond), b.median(perSecond))
 	})
 }
@@ -31,12 +30,16 @@ func (r result) ratio() float64 {
 var columns = []string{"row", "ours", "peer", "ratio", "target"}
 
 func (r result) cells() []string {
+	target := "-"
+	if r.target > 0 {
+		target = fmt.Sprint(r.target)
+	}
 	return []string{
 		r.name,
-		fmt.Sprintf("%.0f", r.sides[0].median(perSecond)),
-		fmt.Sprintf("%.0f", r.fastestPeer().median(perSecond)),
+		whole(r.sides[0].median(perSecond)),
+		whole(r.fastestPeer().median(perSecond)),
 		fmt.Sprintf("%.3f", math.Floor(r.ratio()*1000)/1000), // Rounding never meets a target.
-		fmt.Sprint(r.target),
+		target,
 	}
 }
 
@@ -44,6 +47,9 @@ var verdictWord = map[bool]string{true: "met", false: "SHORT"}
 
 // verdict says which of the row's targets are met.
 func (r result) verdict() string {
+	if r.target == 0 {
+		return "-"
+	}
 	verdicts := []string{verdictWord[r.ratio() >= r.target]}
 	for _, f := range slices.Sorted(maps.Keys(r.atMost)) {
 		got := r.sides[0].median(f)
@@ -62,10 +68,18 @@ func writeTSV(w io.Writer, results []result) error {
 	return tsv.WriteAll(records)
 }
 
-// printTables prints every side of every row, and then the rows against their targets.
-func printTables(w io.Writer, results []result) error {
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "row\tside\tmedian\tslowest\tfastest\talso")
+// ratioTable shows the rows against their targets.
+func ratioTable(results []result) table {
+	t := table{slices.Concat(columns, []string{"fastest peer", "verdict"})}
+	for _, r := range results {
+		t = append(t, append(r.cells(), r.fastestPeer().side, r.verdict()))
+	}
+	return t
+}
+
+// sidesTable shows every side of every row.
+func sidesTable(results []result) table {
+	t := table{{"row", "side", "median", "slowest", "fastest", "ns/call", "also"}}
 	for _, r := range results {
 		for _, s := range r.sides {
 			var also []string
@@ -74,14 +88,14 @@ func printTables(w io.Writer, results []result) error {
 					also = append(also, fmt.Sprintf("%.1f %s", s.median(f), f))
 				}
 			}
-			rounds := s.values[perSecond]
-			fmt.Fprintf(table, "%s\t%s\t%.0f\t%.0f\t%.0f\t%s\n",
-				r.name, s.side, s.median(perSecond), slices.Min(rounds), slices.Max(rounds), strings.Join(also, ", "))
+			median, rounds := s.median(perSecond), s.values[perSecond]
+			t = append(t, []string{
+				r.name, s.side, whole(median), whole(slices.Min(rounds)), whole(slices.Max(rounds)),
+				fmt.Sprintf("%.1f", 1e9/median), strings.Join(also, ", "),
+			})
 		}
 	}
-	fmt.Fprintf(table, "\n%s\tfastest peer\tverdict\n", strings.Join(columns, "\t"))
-	for _, r := range results {
-		fmt.Fprintf(table, "%s\t%s\t%s\n", strings.Join(r.cells(), "\t"), r.fastestPeer().side, r.verdict())
-	}
-	return table.Flush()
+	return t
 }
+
+func whole(v float64) string { return fmt.Sprintf("%.0f", v) }
