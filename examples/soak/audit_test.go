@@ -13,18 +13,18 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/retry"
 )
 
-// failedAnswer has a status of its own, since only the interceptor can give a retry.Error one.
-type failedAnswer struct {
+// callError has a status of its own, since only the interceptor can give a retry.Error one.
+type callError struct {
 	code  codes.Code
 	cause *retry.Error
 }
 
-func (e failedAnswer) Error() string              { return e.code.String() }
-func (e failedAnswer) GRPCStatus() *status.Status { return status.New(e.code, "") }
-func (e failedAnswer) Unwrap() error              { return e.cause }
+func (e callError) Error() string              { return e.code.String() }
+func (e callError) GRPCStatus() *status.Status { return status.New(e.code, "") }
+func (e callError) Unwrap() error              { return e.cause }
 
 func TestTheAuditFindsEachBreachAndNoOther(t *testing.T) {
-	failed := func(code codes.Code, cause retry.Error) answer { return answer{err: failedAnswer{code, &cause}} }
+	failed := func(code codes.Code, cause retry.Error) answer { return answer{err: callError{code, &cause}} }
 	var (
 		a, b     = answer{chargeID: "a"}, answer{chargeID: "b"}
 		refused  = failed(codes.Unavailable, retry.Error{})

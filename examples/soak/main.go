@@ -16,6 +16,8 @@ import (
 	"time"
 )
 
+const minLease = 50 * time.Millisecond // The server's.
+
 func main() {
 	cfg := config{stores: durableStores, out: os.Stdout}
 	flag.Uint64Var(&cfg.seed, "seed", uint64(rand.Uint32()), "chooses the faults and the orders; the default is random")
@@ -29,11 +31,22 @@ func main() {
 		fmt.Fprintln(os.Stderr, "soak: it takes only flags: see -help")
 		os.Exit(2)
 	}
+	if cfg.lease < minLease {
+		fmt.Fprintln(os.Stderr, "soak: -lease must be at least", minLease)
+		os.Exit(2)
+	}
 
 	// Signals stay caught to the end, so that a second Ctrl-C or a closed pipe can't leave a paused server behind.
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE)
-	err := run(ctx, cfg)
+	fmt.Println("building payment-server")
+	err := withServer(ctx, func(binary string) error {
+		cfg.server = binary
+		return run(ctx, cfg)
+	})
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx) // Ctrl-C reaches the servers too, and what they then say is noise.
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "soak: FAILED with -seed %d: %v\n", cfg.seed, err)

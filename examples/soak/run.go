@@ -9,7 +9,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -18,14 +17,12 @@ import (
 	"google.golang.org/grpc"
 )
 
-const (
-	serverPackage = "github.com/grpcguard/grpcguard/examples/payment-server"
-	progressEvery = 10 * time.Second
-)
+const progressEvery = 10 * time.Second
 
 var errTooFew = errors.New("the run is too small to prove anything")
 
 type config struct {
+	server                    string // The binary.
 	seed                      uint64
 	duration, overtime, lease time.Duration
 	orders, faults            int64 // The least, on all stores together.
@@ -57,28 +54,22 @@ func run(ctx context.Context, cfg config) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(s.dir)) }()
-	build := exec.CommandContext(ctx, "go", "build", "-o", s.binary(), serverPackage)
-	build.Env = append(os.Environ(), "GOTMPDIR="+s.dir) // An interrupted build leaves its work folder.
-	if output, err := build.CombinedOutput(); err != nil {
-		return fmt.Errorf("build the server: %w\n%s", err, output)
-	}
 
 	results, err := s.onEveryStore(ctx)
 	if err != nil {
 		return err
 	}
-	if err := report(cfg.out, results); err != nil {
-		return err
-	}
 	if !s.bigEnough() {
-		return fmt.Errorf("%w: %d of %d orders, %d of %d faults", errTooFew, s.placed.Load(), cfg.orders, s.played.Load(), cfg.faults)
+		err = fmt.Errorf("%w: %d of %d orders, %d of %d faults", errTooFew, s.placed.Load(), cfg.orders, s.played.Load(), cfg.faults)
+	}
+	if err := errors.Join(report(cfg.out, results), err); err != nil {
+		return err
 	}
 	fmt.Fprintf(cfg.out, "\nOK: %d orders and %d faults in %v with seed %d, and the ledgers agree with what every caller was told\n",
 		s.placed.Load(), s.played.Load(), s.elapsed(), cfg.seed)
 	return nil
 }
 
-func (s *soak) binary() string         { return filepath.Join(s.dir, "payment-server") }
 func (s *soak) elapsed() time.Duration { return time.Since(s.began).Truncate(time.Second) }
 func (s *soak) bigEnough() bool        { return s.placed.Load() >= s.orders && s.played.Load() >= s.faults }
 
@@ -120,7 +111,7 @@ func (s *soak) onStore(ctx context.Context, kind storeKind, rng *rand.Rand) (r r
 	r.store = kind.name
 	f := &fleet{lease: s.lease}
 	defer func() { err = errors.Join(err, f.close()) }()
-	if err := f.start(ctx, kind, s.binary(), filepath.Join(s.dir, kind.name)); err != nil {
+	if err := f.start(ctx, kind, s.server, filepath.Join(s.dir, kind.name)); err != nil {
 		return r, err
 	}
 	shop, err := openShop(f.addrs(), s.lease, s.dialOptions)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"log"
 	"os"
 	"sync/atomic"
 	"testing"
@@ -18,7 +19,17 @@ import (
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+var serverBinary string
+
+func TestMain(m *testing.M) {
+	if err := withServer(context.Background(), func(binary string) error {
+		serverBinary = binary
+		m.Run()
+		return goleak.Find()
+	}); err != nil {
+		log.Fatal(err)
+	}
+}
 
 // short plays each kind of fault once, and goes on only if a slow machine needs longer for its orders.
 func short(t *testing.T, stores []storeKind) config {
@@ -27,7 +38,7 @@ func short(t *testing.T, stores []storeKind) config {
 	if _, err := os.ReadDir("../payment-server"); err != nil {
 		t.Fatal(err)
 	}
-	return config{seed: 1, overtime: 2 * time.Minute, lease: 400 * time.Millisecond, orders: 500, stores: stores, out: t.Output()}
+	return config{server: serverBinary, seed: 1, overtime: 2 * time.Minute, lease: 400 * time.Millisecond, orders: 500, stores: stores, out: t.Output()}
 }
 
 // beneathRetries runs f before each attempt.
@@ -45,25 +56,20 @@ func TestThePromiseHoldsThroughEveryFaultOnEveryStore(t *testing.T) {
 	}
 }
 
-func TestTheSoakFailsWithoutDeduplication(t *testing.T) {
+func TestTheSoakFailsWithoutDeduplicationAndBelowItsCounts(t *testing.T) {
 	t.Parallel()
 	cfg := short(t, durableStores[:1])
+	cfg.overtime, cfg.faults = 0, 1000
 	cfg.dialOptions = beneathRetries(func(ctx context.Context) context.Context {
 		md, _ := metadata.FromOutgoingContext(ctx)
 		md.Set(wire.KeyHeader, rand.Text())
 		return metadata.NewOutgoingContext(ctx, md)
 	})
-	if err := run(t.Context(), cfg); !errors.Is(err, errChargedTwice) {
-		t.Fatalf("got %v, want orders charged twice", err)
-	}
-}
-
-func TestARunThatMissesItsCountsFails(t *testing.T) {
-	t.Parallel()
-	cfg := short(t, durableStores[:1])
-	cfg.overtime, cfg.faults = 0, 1000
-	if err := run(t.Context(), cfg); !errors.Is(err, errTooFew) {
-		t.Fatalf("got %v, want too few faults", err)
+	err := run(t.Context(), cfg)
+	for _, want := range []error{errChargedTwice, errTooFew} {
+		if !errors.Is(err, want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
 	}
 }
 
@@ -76,7 +82,7 @@ func TestAnInterruptedRunLeavesNothingBehind(t *testing.T) {
 	cfg.duration = time.Hour
 	var attempts atomic.Int64
 	cfg.dialOptions = beneathRetries(func(ctx context.Context) context.Context {
-		if attempts.Add(1) == 2000 {
+		if attempts.Add(1) == 1000 {
 			interrupt()
 		}
 		return ctx
