@@ -9,6 +9,7 @@ export PATH := $(BIN):$(PATH)
 
 BUF := github.com/bufbuild/buf/cmd/buf@v1.75.0
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+GRPCURL := github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.4
 PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@$(shell go list -m -f '{{.Version}}' google.golang.org/protobuf)
 PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
 GENERATED := gen internal/grpctest/testpb
@@ -30,6 +31,22 @@ test: servers ## Run every test with the race detector; a skipped test fails
 test-valkey: ## Run the Redis suites on Valkey
 	@scripts/install-servers valkey-server
 	GRPCGUARD_TEST_REDIS=valkey-server go test -race ./dedupe/redisstore ./limiter/redislimit
+
+.PHONY: test-interop test-install cross
+
+test-interop: ## Call the example from Node, and with the README's grpcurl line
+	@command -v node > /dev/null && command -v npm > /dev/null || { echo 'Install Node.js 20 or later, with npm: see https://nodejs.org/en/download' >&2; exit 1; }
+	$(call install,$(GRPCURL))
+	GOBIN='$(BIN)' go install ./examples/payment-server
+	@mkdir -p .tmp/interop && cp internal/interop/package*.json .tmp/interop
+	cd .tmp/interop && npm ci --ignore-scripts --no-audit --no-fund
+	NODE_PATH='$(CURDIR)/.tmp/interop/node_modules' node --test --test-reporter=spec internal/interop/*.test.js
+
+test-install: ## Fetch the last commit with go get and go install, and run it with no flags
+	scripts/test-install
+
+cross: ## Build for Linux, macOS and Windows without cgo
+	for target in linux/amd64 darwin/arm64 windows/amd64; do CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./...; done
 
 servers: ## Install Redis, PostgreSQL and PgBouncer for the tests, if they are missing
 	@scripts/install-servers redis-server initdb pgbouncer
