@@ -7,7 +7,6 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
@@ -67,9 +66,17 @@ func (t *turn) guard(callerOf caller.Func, cfg interceptors.ServerConfig) ([]grp
 
 // serve runs a service on loopback TCP until the turn ends, and returns a client on one connection to it.
 func serve(t *turn, service paymentv1.PaymentServiceServer, serverOpts []grpc.ServerOption, dialOpts []grpc.DialOption) (paymentv1.PaymentServiceClient, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	addr, err := listen(t, service, serverOpts)
 	if err != nil {
 		return nil, err
+	}
+	return dial(t, addr, dialOpts...)
+}
+
+func listen(t *turn, service paymentv1.PaymentServiceServer, serverOpts []grpc.ServerOption) (addr string, err error) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
 	}
 	server := grpc.NewServer(serverOpts...)
 	paymentv1.RegisterPaymentServiceServer(server, service)
@@ -79,8 +86,11 @@ func serve(t *turn, service paymentv1.PaymentServiceServer, serverOpts []grpc.Se
 		server.GracefulStop()
 		return <-served
 	})
+	return listener.Addr().String(), nil
+}
 
-	conn, err := grpc.NewClient(listener.Addr().String(), append(dialOpts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+func dial(t *turn, addr string, dialOpts ...grpc.DialOption) (paymentv1.PaymentServiceClient, error) {
+	conn, err := grpc.NewClient(addr, append(dialOpts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +103,7 @@ func serve(t *turn, service paymentv1.PaymentServiceServer, serverOpts []grpc.Se
 func charge(client paymentv1.PaymentServiceClient, calls *firstCalls) func(i int) error {
 	return func(i int) error {
 		key := calls.keys.at(i)
-		ctx := metadata.AppendToOutgoingContext(context.Background(), "idempotency-key", key)
+		ctx := withKey(context.Background(), key)
 		reply, err := client.Charge(ctx, &paymentv1.ChargeRequest{AmountMinor: int64(i), Currency: "USD", Card: "tok_visa"})
 		if got := reply.GetCharge(); err == nil && (got.GetId() != key || got.GetAmountMinor() != int64(i) || got.GetCurrency() != "USD") {
 			return fmt.Errorf("call %d got the wrong reply, %v", i, reply)

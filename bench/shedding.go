@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc/metadata"
 
+	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
@@ -73,16 +74,22 @@ func noisyNeighbour(length time.Duration) row {
 				return err
 			}
 			service := &stub{}
-			client, err := serve(t, service, guard, nil)
+			addr, err := listen(t, service, guard)
 			if err != nil {
 				return err
 			}
 			loops := []*openLoop{newOpenLoop(quietRate, length, patience), newOpenLoop(100*limit, length, patience)}
+			var clients [2]paymentv1.PaymentServiceClient // Each caller has its own connection.
+			for i := range clients {
+				if clients[i], err = dial(t, addr); err != nil {
+					return err
+				}
+			}
 			var refused [2]atomic.Int64
 			start := time.Now()
 			err = cmp.Or(atOnce(len(loops), func(_ context.Context, i int) error {
 				return loops[i].run(func(ctx context.Context) error {
-					if err := read(metadata.AppendToOutgoingContext(ctx, "account", strconv.Itoa(i)), client); err != nil {
+					if err := read(metadata.AppendToOutgoingContext(ctx, "account", strconv.Itoa(i)), clients[i]); err != nil {
 						refused[i].Add(1)
 						return refusedFor("RATE_LIMITED", err)
 					}
