@@ -24,9 +24,15 @@ help: ## List the targets
 
 test: servers ## Run every test with the race detector; a skipped test fails
 	@mkdir -p .tmp
-	{ go test -race -v ./... && go -C bench test -race -v ./...; } > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
+	{ go test -race -v ./... && go test -tags flood -v ./internal/flood && go -C bench test -race -v ./...; } > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
 	@grep '^ok' .tmp/test.log
 	@! grep -e '--- SKIP' .tmp/test.log
+
+.PHONY: fuzz
+FUZZTIME ?= 10s
+fuzz: ## Fuzz each parser for FUZZTIME (10s)
+	git grep --untracked -Eo '^func Fuzz[[:alnum:]]+' -- '*_test.go' | while IFS=': ' read -r file _ target; do \
+		echo "$$target"; go test "./$${file%/*}" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 5s; done
 
 test-valkey: ## Run the Redis suites on Valkey
 	@scripts/install-servers valkey-server
@@ -45,8 +51,8 @@ test-interop: ## Call the example from Node, and with the README's grpcurl line
 test-install: ## Fetch the last commit with go get and go install, and run it with no flags
 	scripts/test-install
 
-cross: ## Build for Linux, macOS and Windows without cgo
-	for target in linux/amd64 darwin/arm64 windows/amd64; do CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./...; done
+cross: ## Build for macOS and Windows, without cgo
+	for target in darwin/arm64 windows/amd64; do CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./...; done
 
 servers: ## Install Redis, PostgreSQL and PgBouncer for the tests, if they are missing
 	@scripts/install-servers redis-server initdb pgbouncer
