@@ -72,7 +72,10 @@ BEGIN
 
     IF 'n' = ANY (kinds) THEN
         WITH renewals AS (
-            UPDATE grpcguard_records r SET lease_end = at + s.lease * micro, expires = at + (s.lease + s.ttl) * micro
+            -- Ending a lease again must not move its end: a batch that read the clock earlier would find it live.
+            UPDATE grpcguard_records r
+            SET lease_end = CASE WHEN s.lease = 0 THEN least(r.lease_end, at) ELSE at + s.lease * micro END,
+                expires = at + (s.lease + s.ttl) * micro
             FROM unnest(kinds, ids, owners, leases, ttls) AS s(kind, id, owner, lease, ttl), LATERAL (
                 SELECT ctid FROM grpcguard_records
                 WHERE id = s.id AND owner = s.owner AND outcome IS NULL AND expires > at
