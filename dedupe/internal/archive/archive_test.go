@@ -6,11 +6,13 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/grpcguard/grpcguard/internal/proptest"
 )
 
 // The archive must behave as a plain map does, even when nearly every hash collides.
 func TestAgainstAMap(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	proptest.Check(t, func(t *rapid.T) {
 		var (
 			archive Archive
 			model   = map[[32]byte]Record{}
