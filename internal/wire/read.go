@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -46,7 +47,9 @@ func Read(st *status.Status, trailer metadata.MD) Advice {
 		return advice
 	}
 	millis, err := strconv.ParseInt(values[0], 10, 64)
-	wellFormed := len(values) == 1 && (err == nil || errors.Is(err, strconv.ErrRange))
+	// ParseInt reports an overflow without reading the rest.
+	overflows := errors.Is(err, strconv.ErrRange) && strings.Trim(values[0][1:], "0123456789") == ""
+	wellFormed := len(values) == 1 && (err == nil || overflows)
 	advice.Refused = wellFormed && advice.Reason.Known() && reasonCodes[advice.Reason] == st.Code()
 	switch {
 	case !wellFormed || millis < 0:

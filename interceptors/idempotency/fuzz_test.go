@@ -1,0 +1,48 @@
+package idempotency
+
+import (
+	"slices"
+	"testing"
+
+	"google.golang.org/protobuf/proto"
+)
+
+// What decodes is a reply or an error, never both or neither, and can be stored again with no loss.
+func FuzzStoredAnswer(f *testing.F) {
+	for _, seed := range []string{
+		"", storedReply, storedError, storedReply + storedError, "\x22\x03h\x001\x2a\x01t" + storedReply,
+		"\x32\x01?" + storedError, "\x1a\x00", "\x08\x01", "\x12\x03a.B\x0a\x00", "\x12\x14guardtest.v1.Message\x0a\x07\x2a\x03\x0a\x01a\x50\x01",
+	} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, stored []byte) {
+		data := slices.Clone(stored)
+		first, err := undescribedCodec.Decode(data)
+		if !slices.Equal(data, stored) {
+			t.Fatal("Decode changed the record")
+		}
+		if err != nil {
+			return
+		}
+		clear(data) // An answer that kept a reference to it now differs from a fresh one.
+		if (first.reply == nil) == (first.final.Err() == nil) {
+			t.Fatalf("decoded %+v", first)
+		}
+		again, err := undescribedCodec.Append(nil, first)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, encoded := range [][]byte{stored, again} {
+			if got, err := undescribedCodec.Decode(encoded); err != nil || !sameAnswer(got, first) {
+				t.Errorf("%q gave %+v, %v; want %+v", encoded, got, err, first)
+			}
+		}
+	})
+}
+
+func sameAnswer(a, b answer) bool {
+	replyA, _ := a.reply.(proto.Message)
+	replyB, _ := b.reply.(proto.Message)
+	return proto.Equal(replyA, replyB) && proto.Equal(a.final.Proto(), b.final.Proto()) &&
+		slices.Equal(a.header, b.header) && slices.Equal(a.trailer, b.trailer)
+}
