@@ -117,7 +117,7 @@ func timeDuplicates(t *turn, req, reply *testpb.Message) (time.Duration, error) 
 	ctx = grpc.NewContextWithServerTransportStream(ctx, noTransport{})
 	intercept, info := guard.UnaryServerInterceptor(), &grpc.UnaryServerInfo{FullMethod: noTransport{}.Method()}
 	runs, made := 0, []int{0}
-	handler := func(context.Context, any) (any, error) { runs++; return reply, nil }
+	handler := grpc.UnaryHandler(func(context.Context, any) (any, error) { runs++; return reply, nil })
 	var got any
 	call := func(_, _ int) (err error) {
 		got, err = intercept(ctx, req, info, handler)
