@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
@@ -52,6 +53,7 @@ func buildAndRun(m *testing.M) error {
 		os.Unsetenv("PAYMENT_API_KEYS"),
 	); err == nil {
 		m.Run()
+		err = goleak.Find()
 	}
 	return errors.Join(err, os.RemoveAll(bin))
 }
