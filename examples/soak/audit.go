@@ -12,6 +12,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/examples/internal/defaults"
 	"github.com/grpcguard/grpcguard/examples/internal/ledger"
+	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
 // The ways to break the promise.
@@ -29,6 +30,7 @@ var (
 type audit struct {
 	orders, charges, replays, unsettled int
 	byState                             [states]int
+	storeDown                           int                // Of those that did not run.
 	broken                              map[error][]string // Each breach's cases.
 }
 
@@ -67,6 +69,9 @@ func newAudit(orders []*order, charged map[string][]string) audit {
 func (a *audit) add(o *order, ids []string) {
 	a.charges += len(ids)
 	a.byState[o.state()]++
+	if o.state() == didNotRun && o.answers[0].reason() == wire.StoreUnavailable {
+		a.storeDown++
+	}
 	if o.unsettled {
 		a.unsettled++
 	}

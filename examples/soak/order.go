@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/retry"
+	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
 // orderLabel ties a row of the ledger to its order, whatever key it was charged under.
@@ -56,11 +57,19 @@ func (a answer) state() state {
 		return acknowledged
 	case ok && !failure.MayHaveRun:
 		return didNotRun
-	case ok && failure.Reason == "" && status.Code(a.err) == codes.FailedPrecondition:
+	case a.reason() == "" && status.Code(a.err) == codes.FailedPrecondition:
 		return declined
 	default:
 		return unknown
 	}
+}
+
+// reason is empty unless the guards refused the last attempt.
+func (a answer) reason() wire.Reason {
+	if failure, ok := errors.AsType[*retry.Error](a.err); ok {
+		return wire.Reason(failure.Reason)
+	}
+	return ""
 }
 
 // excused reports whether a fault or the order's card explains the answer. Neither explains KEY_REUSED, for one.
@@ -73,8 +82,7 @@ func (o *order) excused(a answer) bool {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Aborted:
 		return true
 	default:
-		failure, ok := errors.AsType[*retry.Error](a.err)
-		return ok && failure.Reason == "OUTCOME_UNKNOWN"
+		return a.reason() == wire.OutcomeUnknown
 	}
 }
 

@@ -42,6 +42,7 @@ func report(out io.Writer, results []result) error {
 	row("  acknowledged", func(r result) int { return r.byState[acknowledged] })
 	row("  declined", func(r result) int { return r.byState[declined] })
 	row("  did not run", func(r result) int { return r.byState[didNotRun] })
+	row("    as the store was down", func(r result) int { return r.storeDown })
 	row("  stayed unknown", func(r result) int { return r.byState[unknown] })
 	row("unknown when the faults ended", func(r result) int { return r.unsettled })
 	row("replayed answers", func(r result) int { return r.replays })
