@@ -51,8 +51,9 @@ test-interop: ## Call the example from Node, and with the README's grpcurl line
 test-install: ## Fetch the last commit with go get and go install, and run it with no flags
 	scripts/test-install
 
+TARGETS := darwin/arm64 windows/amd64
 cross: ## Build for macOS and Windows, without cgo
-	for target in darwin/arm64 windows/amd64; do CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./...; done
+	for target in $(TARGETS); do CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./...; done
 
 servers: ## Install Redis, PostgreSQL and PgBouncer for the tests, if they are missing
 	@scripts/install-servers redis-server initdb pgbouncer
