@@ -175,7 +175,7 @@ func adaptiveGuard(t *turn) (grpc.UnaryServerInterceptor, error) {
 // failsafeGuard has our ceiling, and otherwise defaults that know no more of the pool than ours do. It leaves
 // out the optional queue, which only adds latency under steady overload, and the executor, which only adds work.
 func failsafeGuard(*turn) (grpc.UnaryServerInterceptor, error) {
-	limit := adaptivelimiter.NewBuilder[any]().WithLimits(1, limiter.DefaultCeiling, 20).Build()
+	limit := adaptivelimiter.NewBuilder[any]().WithLimits(1, limiter.DefaultMaxInFlight, 20).Build()
 	refusal := status.Error(codes.Unavailable, adaptivelimiter.ErrExceeded.Error())
 	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		permit, ok := limit.TryAcquirePermit()

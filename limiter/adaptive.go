@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// DefaultCeiling suits an adaptive limit that only memory needs to bound.
-const DefaultCeiling = 10_000
+// DefaultMaxInFlight suits an adaptive limit that only memory needs to bound.
+const DefaultMaxInFlight = 10_000
 
 const (
 	// startLimit is also the least load in flight that can look like a backlog.

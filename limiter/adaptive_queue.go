@@ -62,7 +62,7 @@ func (c *Concurrency) next() *list.Element {
 // press notes a refusal, and sheds the waiters that the shorter queue has no room for.
 func (c *Concurrency) press(now time.Duration) {
 	c.pressed = now
-	c.pressure = min(c.pressure+admissionsPerShed, admissionsPerShed*(min(c.limit(), DefaultCeiling)+startLimit))
+	c.pressure = min(c.pressure+admissionsPerShed, admissionsPerShed*(min(c.limit(), DefaultMaxInFlight)+startLimit))
 	for room := max(c.queueRoom(now), 0); c.queue.Len() > room; {
 		close(c.queue.Remove(c.queue.Front()).(*waiter).woken)
 	}

@@ -51,7 +51,7 @@ func (y *tally) p99() time.Duration {
 // newScene returns a scene, which has no bottleneck if workers is 0.
 func newScene(t *testing.T, workers int, service time.Duration, shapeName string) *scene {
 	s := &scene{
-		t: t, limit: must(NewConcurrency(DefaultCeiling, ConcurrencyConfig{Adaptive: true})),
+		t: t, limit: must(NewConcurrency(DefaultMaxInFlight, ConcurrencyConfig{Adaptive: true})),
 		random: rand.New(rand.NewPCG(1, 2)), shape: shapes[shapeName], service: service, workers: workers, tally: &tally{},
 	}
 	t.Cleanup(s.calls.Wait)

@@ -162,7 +162,7 @@ func TestReplaysDoNotSetTheUnloadedLatency(t *testing.T) {
 func TestAdaptiveStaysWithinFloorAndCeiling(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScene(t, 0, typical, "constant")
-		s.limit = must(NewConcurrency(40, ConcurrencyConfig{Adaptive: true, Floor: 5}))
+		s.limit = must(NewConcurrency(40, ConcurrencyConfig{Adaptive: true, MinInFlight: 5}))
 		if s.offer(100, time.Second); s.limit.Limit() != 40 {
 			t.Errorf("the limit is %d, want the ceiling", s.limit.Limit())
 		}

@@ -48,10 +48,10 @@ type ConcurrencyConfig struct {
 	// MaxWait is how long one may wait before it is shed. Default: 1 s.
 	MaxWait time.Duration
 	// Adaptive finds the limit from the latency of the work. The limit given to
-	// NewConcurrency is then its ceiling, such as [DefaultCeiling].
+	// NewConcurrency is then its ceiling, such as [DefaultMaxInFlight].
 	Adaptive bool
-	// Floor is the least that an adaptive limit falls to. Default: 1.
-	Floor int
+	// MinInFlight is the least that an adaptive limit falls to. Default: 1.
+	MinInFlight int
 }
 
 // Concurrency is a weighted semaphore that sheds what it can't admit soon.
@@ -107,12 +107,12 @@ func NewConcurrency(limit int, cfg ConcurrencyConfig) (*Concurrency, error) {
 	}
 	var finder *adaptive
 	switch {
-	case cfg.Floor < 0 || cfg.Floor > limit:
-		return nil, fmt.Errorf("limiter: Floor must be from 1 to the ceiling (%d), not %d", limit, cfg.Floor)
+	case cfg.MinInFlight < 0 || cfg.MinInFlight > limit:
+		return nil, fmt.Errorf("limiter: MinInFlight must be from 1 to the ceiling (%d), not %d", limit, cfg.MinInFlight)
 	case cfg.Adaptive:
-		finder = newAdaptive(max(cfg.Floor, 1), limit)
-	case cfg.Floor != 0:
-		return nil, errors.New("limiter: Floor has no effect without Adaptive")
+		finder = newAdaptive(max(cfg.MinInFlight, 1), limit)
+	case cfg.MinInFlight != 0:
+		return nil, errors.New("limiter: MinInFlight has no effect without Adaptive")
 	}
 	return &Concurrency{
 		ceiling:  limit,

@@ -64,7 +64,7 @@ type Verdict struct {
 
 // Take takes n tokens under each rule that applies to the call. On a refusal or
 // an error it gives back what it took. The error is [ErrInvalidCost],
-// [ErrNeverFits], or one from the [Store], such as [ErrUnavailable].
+// [ErrNeverFits], or one from the [Store], such as [ErrStoreUnavailable].
 func (rs *Rules) Take(ctx context.Context, call Call, n int) (Verdict, error) {
 	set := rs.current.Load()
 	// Checked first, so that no rule invites back a call that another can never admit.

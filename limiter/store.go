@@ -5,8 +5,8 @@ import (
 	"errors"
 )
 
-// ErrUnavailable reports that a [Store] could not decide on a take.
-var ErrUnavailable = errors.New("limiter: the store is unavailable")
+// ErrStoreUnavailable reports that a [Store] could not decide on a take.
+var ErrStoreUnavailable = errors.New("limiter: the store is unavailable")
 
 // Store keeps the buckets of [Rules] where several processes can share them.
 // Package redislimit has one. A Store logs its own failures.

@@ -19,7 +19,7 @@ type Config struct {
 	// Adaptive finds the limit from the handlers' latency, and follows it as capacity changes.
 	Adaptive bool
 	// MaxInFlight is how many unary handlers may run at once. Default: no limit.
-	// With Adaptive it is the ceiling. Default: limiter.DefaultCeiling.
+	// With Adaptive it is the ceiling. Default: limiter.DefaultMaxInFlight.
 	MaxInFlight int
 	// MinInFlight is the floor of an adaptive limit. Default: 1.
 	MinInFlight int
@@ -49,7 +49,7 @@ type Interceptor struct {
 // New checks cfg and returns an interceptor.
 func New(cfg Config) (*Interceptor, error) {
 	if cfg.Adaptive {
-		cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, limiter.DefaultCeiling)
+		cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, limiter.DefaultMaxInFlight)
 	}
 	switch {
 	case cfg.MaxInFlight < 0:
@@ -64,7 +64,7 @@ func New(cfg Config) (*Interceptor, error) {
 		return &Interceptor{}, nil
 	}
 	limit, err := limiter.NewConcurrency(cfg.MaxInFlight, limiter.ConcurrencyConfig{
-		MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Adaptive: cfg.Adaptive, Floor: cfg.MinInFlight,
+		MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Adaptive: cfg.Adaptive, MinInFlight: cfg.MinInFlight,
 	})
 	if err != nil {
 		return nil, fmt.Errorf("concurrency: %w", err)

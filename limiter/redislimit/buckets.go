@@ -67,7 +67,7 @@ func (b *buckets) ask(ctx context.Context, take request) (answer, error) {
 	case err == nil:
 		return a, nil
 	case b.store.cfg.FailClosed:
-		return answer{}, fmt.Errorf("%w: %s", limiter.ErrUnavailable, err.Error()) // Its timeout is not the caller's.
+		return answer{}, fmt.Errorf("%w: %s", limiter.ErrStoreUnavailable, err.Error()) // Its timeout is not the caller's.
 	}
 	return answer{Decision: limiter.Decision{FellBack: true}}, nil
 }

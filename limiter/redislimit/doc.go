@@ -15,6 +15,6 @@
 //
 // After an error or a timeout, takes are decided at once from buckets in this
 // process's memory, so each process admits the whole limit. With
-// [Config.FailClosed] they return [limiter.ErrUnavailable] instead. The Store
+// [Config.FailClosed] they return [limiter.ErrStoreUnavailable] instead. The Store
 // logs the outage, probes in the background, and goes back to Redis by itself.
 package redislimit

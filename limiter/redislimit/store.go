@@ -40,7 +40,7 @@ type Config struct {
 	Prefix string
 	// Timeout is how long Redis has to answer before it counts as down. Default: 250 ms.
 	Timeout time.Duration
-	// FailClosed makes takes return [limiter.ErrUnavailable] while Redis is down.
+	// FailClosed makes takes return [limiter.ErrStoreUnavailable] while Redis is down.
 	// Default: they are decided from this process's own buckets.
 	FailClosed bool
 	// Logger is told of outages. Default: [slog.Default].
