@@ -19,11 +19,12 @@ import (
 // At a cap, new keys get ErrStoreFull. No live record is ever evicted, and work that holds
 // a claim can always complete, so the outcomes of work in progress can pass the cap.
 type MemoryConfig struct {
-	// MaxBytes caps all records together. The default is 1 GiB.
+	// MaxBytes caps all records together. The default is 1 GiB. Its last eighth is kept for
+	// callers that have records already, so that a flood of new ones cannot lock them out.
 	MaxBytes int64
 	// MaxBytesPerCaller caps one caller's records, so that it cannot lock the others out.
-	// The default is a quarter of MaxBytes. Callers are counted by a keyed hash, in
-	// 65,536 counters, so a caller shares its cap with another only by rare chance.
+	// The default is a quarter of MaxBytes. There are 65,536 counters, which go to the callers
+	// that come first. Once tens of thousands have records, later ones may share a cap and count as new.
 	MaxBytesPerCaller int64
 }
 
@@ -80,7 +81,7 @@ func (s *MemoryStore) Claim(_ context.Context, claim Claim) (Record, error) {
 		if record := at.doneRecord(); record.State == StateDone {
 			return record, nil
 		}
-		if c = at.add(&claim, uint16(maphash.String(s.seed, claim.Key.Caller))); c == nil {
+		if c = at.add(&claim, maphash.String(s.seed, claim.Key.Caller)); c == nil {
 			return Record{}, ErrStoreFull
 		}
 	} else if claim.TakeOver && c.leaseEnd <= at.now && c.fingerprint == claim.Fingerprint {

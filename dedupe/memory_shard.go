@@ -90,8 +90,9 @@ func (at *place) claimOf(owner Token) (*memoryClaim, error) {
 }
 
 // add returns nil if there is no room.
-func (at *place) add(claim *Claim, caller uint16) *memoryClaim {
-	if !at.tally.admit(caller, claimSize(&claim.Key)) {
+func (at *place) add(claim *Claim, callerHash uint64) *memoryClaim {
+	caller, ok := at.tally.admit(callerHash, claimSize(&claim.Key))
+	if !ok {
 		return nil
 	}
 	c := memoryClaims.Get().(*memoryClaim)

@@ -133,8 +133,7 @@ func TestTenMillionNewcomersStayWithinTheCaps(t *testing.T) {
 		if left != n {
 			t.Errorf("%s has %d tokens, want %d", known(n), left, n)
 		}
-		// A full store evicts nothing, so it has no room for anyone's new key until records expire.
-		if got, err := s.charge(t.Context(), known(n), "a later order"); !errors.Is(err, dedupe.ErrStoreFull) {
+		if got, err := s.charge(t.Context(), known(n), "a later order"); err != nil || got.Replayed {
 			t.Errorf("a new key of %s got %+v, %v", known(n), got, err)
 		}
 	}
