@@ -122,7 +122,7 @@ func (r *replica) signal(signal os.Signal) error {
 		return errors.New("a server failed to start")
 	}
 	if err := r.server.Signal(signal); err != nil {
-		return fmt.Errorf("a server ended by itself: %w\n%s", err, r.server.Log())
+		return fmt.Errorf("a server ended by itself: %w\n%s", errors.Join(err, r.server.Wait()), r.server.Log())
 	}
 	return nil
 }
