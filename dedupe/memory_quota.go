@@ -57,6 +57,8 @@ func (t *tally) admit(hash uint64, bytes int64) (counter uint16, ok bool) {
 	t.add(counter, bytes)
 	if free {
 		q.callers[counter].holder.Store(hash)
+	}
+	if q.callers[counter].bytes.Load() == 0 {
 		t.flush() // So that it no longer looks free.
 	}
 	return counter, true

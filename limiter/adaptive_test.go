@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"testing/synctest"
@@ -173,6 +174,29 @@ func TestAdaptiveStaysWithinFloorAndCeiling(t *testing.T) {
 		s.calls.Wait()
 		if _, err := s.limit.Acquire(t.Context(), 40); err != nil {
 			t.Errorf("work heavier than the limit can't run alone: %v", err)
+		}
+	})
+}
+
+func TestCallersWhoLeftDoNotStretchTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		limit := must(NewConcurrency(DefaultMaxInFlight, ConcurrencyConfig{Adaptive: true}))
+		for range startLimit {
+			must(limit.Acquire(t.Context(), 1))
+		}
+		queue := func(deadline time.Duration) (leave func()) {
+			ctx, cancel := context.WithTimeout(t.Context(), deadline)
+			go func() { _, _ = limit.Acquire(ctx, 1) }()
+			synctest.Wait()
+			return cancel
+		}
+		defer queue(time.Hour)()
+		for range 3000 {
+			queue(time.Hour)()
+		}
+		defer queue(100 * time.Millisecond)()
+		if time.Sleep(60 * time.Millisecond); limit.Limit() > startLimit+4 {
+			t.Errorf("two waiters raised the limit to %d", limit.Limit())
 		}
 	})
 }

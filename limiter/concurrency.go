@@ -163,8 +163,9 @@ func (c *Concurrency) wait(ctx context.Context, w *waiter, place *list.Element) 
 	} else if patience := c.patience(ctx); w.sleep(ctx, patience) {
 		c.mu.Lock()
 		if front := c.queue.Front(); front != nil && !w.permit.Held() && w.ahead-front.Value.(*waiter).ahead >= 0 { // It is still queued.
-			// Its own weight counts twice, so that the queue catches up.
-			c.stretch(w.ahead-front.Value.(*waiter).ahead+2*w.weight, time.Since(c.epoch))
+			// Some of those ahead may have left. Its own weight counts twice, so that the queue catches up.
+			ahead := min(w.ahead-front.Value.(*waiter).ahead, (c.queue.Len()-1)*w.weight)
+			c.stretch(ahead+2*w.weight, time.Since(c.epoch))
 		}
 		c.mu.Unlock()
 		w.sleep(ctx, c.maxWait-patience)

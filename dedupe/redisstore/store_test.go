@@ -62,7 +62,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestOutages(t *testing.T) {
-	s := start(t)
+	s := start(t, "--appendfsync", "always") // With less, even a crash of the process can lose the last writes.
 	storetest.Outages(t, s, func(t *testing.T) dedupe.Store { return open(t, s, redisstore.Config{}) })
 }
 
