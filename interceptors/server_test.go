@@ -33,10 +33,13 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
 	"github.com/grpcguard/grpcguard/interceptors/internal/faultstore"
 	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
 	"github.com/grpcguard/grpcguard/internal/grpctest"
 	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/observetest"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/observe"
 )
 
 // guarded is a server behind the preset. Every field that a test sets is optional.
@@ -305,4 +308,30 @@ func TestNewServerNamesTheBadField(t *testing.T) {
 			t.Errorf("got %v, want an error that names %s", err, field)
 		}
 	}
+}
+
+func TestLimitsAreReplacedWhileServingAndObserved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := &observetest.Recorder{}
+		g := serve(t, &guarded{cfg: interceptors.ServerConfig{
+			PerCaller: limiter.Limit{Rate: 1, Burst: 1}, Concurrency: concurrency.Config{MaxInFlight: 1}, Observer: seen,
+		}})
+		client := testpb.NewTestClient(g.Conn())
+		for i, step := range []struct {
+			limit limiter.Limit
+			want  codes.Code
+		}{{limiter.Limit{Rate: 1, Burst: 1}, codes.OK}, {limiter.Limit{Rate: 9, Burst: 9}, codes.ResourceExhausted}, {limiter.Limit{}, codes.OK}} {
+			if err := g.guard.ReplaceLimits(ratelimit.Limits{PerCaller: step.limit}); err != nil {
+				t.Fatal(err)
+			}
+			if got := send(t, client, "", wire.KeyHeader, fmt.Sprint(i)); status.Code(got.err) != step.want {
+				t.Errorf("under %v got %v, want %v", step.limit, got.err, step.want)
+			}
+		}
+		for kind, want := range map[observe.Kind]int{observe.RateAdmitted: 2, observe.RateLimited: 1, observe.Admitted: 2, observe.Claimed: 2} {
+			if got := len(seen.Events(kind)); got != want {
+				t.Errorf("%d events of kind %d, want %d", got, kind, want)
+			}
+		}
+	})
 }

@@ -2,8 +2,8 @@ package redisstore
 
 import (
 	"errors"
-	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
@@ -27,14 +27,17 @@ func appendOwner(b []byte, r *batchstore.Request) []byte {
 func appendRest(b []byte, r *batchstore.Request) []byte {
 	switch r.Kind {
 	case batchstore.Claim:
-		return fmt.Appendf(slices.Concat(b, r.Fingerprint[:], []byte{unfinished}, r.Key.Bytes()), "%0*d", ttlDigits, millis(r.TTL))
+		return slices.Concat(b, r.Fingerprint[:], []byte{unfinished}, r.Key.Bytes(), digits(r.TTL))
 	case batchstore.Renew:
-		return fmt.Appendf(b, "%0*d", ttlDigits, millis(r.TTL))
+		return append(b, digits(r.TTL)...)
 	case batchstore.Complete:
 		return slices.Concat(b, []byte{done}, r.Outcome)
 	}
 	return b
 }
+
+// digits spells a TTL in ttlDigits, by adding a leading 1 and cutting it off.
+func digits(ttl time.Duration) []byte { return strconv.AppendInt(nil, 1e15+millis(ttl), 10)[1:] }
 
 // lifetime returns the milliseconds that the record lives after a step writes it.
 func lifetime(r *batchstore.Request) int64 {

@@ -184,8 +184,11 @@ func (b *Batcher[In, Out]) settle(steps []*Step[In, Out]) {
 func (s *Step[In, Out]) abandoned() bool { return s.ctx.Err() != nil }
 
 func (b *Batcher[In, Out]) flush(ctx context.Context, steps []*Step[In, Out]) error {
-	ctx, cancel := context.WithTimeout(ctx, b.cfg.Timeout)
-	defer cancel()
+	if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > b.cfg.Timeout {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, b.cfg.Timeout)
+		defer cancel()
+	}
 	err := b.cfg.Flush(ctx, steps)
 	if err != nil {
 		for _, step := range steps {

@@ -55,7 +55,6 @@ func TestCallersChooseNeitherSlotNorKeyLength(t *testing.T) {
 
 func TestChangedLimitGivesNoFreshBurst(t *testing.T) {
 	store := newStore(t, testserver.For(t, testserver.StartRedis), strict())
-	bob := limiter.Call{Caller: "bob"}
 	old := open(t, store, daily, 100)
 	old.take(bob, 2)
 	old.take(alice, 100)
