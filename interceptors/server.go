@@ -79,8 +79,6 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 	cfg.Dedupe.Logger = cmp.Or(cfg.Dedupe.Logger, cfg.Logger)
 	cfg.Dedupe.Observer = cmp.Or(cfg.Dedupe.Observer, cfg.Observer)
 	cfg.Concurrency.Observer = cmp.Or(cfg.Concurrency.Observer, cfg.Observer)
-	cfg.Dedupe.Observer = cmp.Or(cfg.Dedupe.Observer, cfg.Observer)
-	cfg.Concurrency.Observer = cmp.Or(cfg.Concurrency.Observer, cfg.Observer)
 	cfg.Concurrency.LimitInfrastructure = cfg.Concurrency.LimitInfrastructure || cfg.LimitInfrastructure
 
 	s := &Server{}

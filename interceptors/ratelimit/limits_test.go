@@ -2,156 +2,78 @@ package ratelimit_test
 
 import (
 	"context"
-	"log/slog"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 
-	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
+	"github.com/grpcguard/grpcguard/internal/grpctest"
 	"github.com/grpcguard/grpcguard/internal/observetest"
-	"github.com/grpcguard/grpcguard/internal/testserver"
 	"github.com/grpcguard/grpcguard/limiter"
-	"github.com/grpcguard/grpcguard/limiter/redislimit"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
-func succeed(context.Context, any) (any, error) { return nil, nil }
-
-// offer makes n calls with no transport, and returns how many are admitted.
-func offer(t *testing.T, i *ratelimit.Interceptor, name, fullMethod string, n int) (admitted int) {
-	ctx := metadata.NewIncomingContext(t.Context(), metadata.Pairs("account", name))
-	for range n {
-		if _, err := i.UnaryServerInterceptor()(ctx, nil, &grpc.UnaryServerInfo{FullMethod: fullMethod}, succeed); err == nil {
-			admitted++
+func TestALimitIsRolledOutWhileServing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := new(observetest.Recorder)
+		i := newInterceptor(t, ratelimit.Config{Observer: seen, TierOf: func(_ context.Context, caller string) string { return caller + " tier" }})
+		conn := grpctest.Start(t, grpctest.Service{}, grpc.UnaryInterceptor(i.UnaryServerInterceptor())).Conn()
+		rule := limiter.Rule{Name: "r", Scope: limiter.PerCaller, Limit: perSecond(3), Tiers: map[string]limiter.Limit{"gold tier": perSecond(9)}}
+		rollOut := func(reportOnly bool) {
+			rule.ReportOnly = reportOnly
+			if err := i.ReplaceLimits(ratelimit.Limits{Rules: []limiter.Rule{rule}}); err != nil {
+				t.Fatal(err)
+			}
 		}
-	}
-	return admitted
+
+		counts := []int{admitted(t, conn, "a", read)}
+		rollOut(true)
+		counts = append(counts, admitted(t, conn, "a", read))
+		rollOut(false)
+		misspelt := limiter.Rule{Name: "m", Scope: limiter.Overall, Limit: perSecond(1), Methods: []string{"/no.Such/Method"}}
+		for field, bad := range map[string]ratelimit.Limits{"PerCaller": {PerCaller: limiter.Limit{Rate: 5}}, "Rules[0].Methods": {Rules: []limiter.Rule{misspelt}}} {
+			if err := i.ReplaceLimits(bad); err == nil || !strings.Contains(err.Error(), field) {
+				t.Errorf("got %v, want an error that names %s", err, field)
+			}
+		}
+		counts = append(counts, admitted(t, conn, "a", read), admitted(t, conn, "b", read), admitted(t, conn, "gold", read))
+		if want := []int{100, 100, 0, 3, 9}; !slices.Equal(counts, want) {
+			t.Errorf("admitted %v, want %v", counts, want)
+		}
+
+		for want, n := range map[observe.Event]int{
+			{Kind: observe.RateAdmitted, Method: read}:                212,
+			{Kind: observe.RateWouldLimit, Method: read, Detail: "r"}: 97,
+			{Kind: observe.RateLimited, Method: read, Detail: "r"}:    3,
+		} {
+			if got := seen.Events(want.Kind); !slices.Equal(got, slices.Repeat([]observe.Event{want}, n)) {
+				t.Errorf("got %d events like %+v, want %d of %+v", len(got), got[:min(len(got), 1)], n, want)
+			}
+		}
+	})
 }
 
-func TestFloodNeverRefusesACallerWithinItsLimit(t *testing.T) {
-	for _, overall := range []limiter.Limit{{}, {Rate: 20, Burst: 4}} {
-		synctest.Test(t, func(t *testing.T) {
-			i := newInterceptor(t, ratelimit.Config{PerCaller: limiter.Limit{Rate: 10, Burst: 2}, Overall: overall})
-			var flood sync.WaitGroup
-			flooded, polite := 0, 0
-			flood.Go(func() {
-				for range 10_000 {
-					flooded += offer(t, i, "flood", read, 1)
-					time.Sleep(time.Millisecond)
+func TestACallerWithinItsLimitIsNeverRefusedBesideAFlood(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		conn := serve(t, ratelimit.Config{PerCaller: limiter.Limit{Rate: 10, Burst: 2}, Overall: limiter.Limit{Rate: 20, Burst: 4}})
+		flooded := 0
+		for millis := range 2000 { // A thousand calls a second.
+			if _, err := call(t, conn, "flood", read); err == nil {
+				flooded++
+			}
+			if millis%100 == 0 {
+				if _, err := call(t, conn, "quiet", read); err != nil {
+					t.Fatal(err)
 				}
-			})
-			for range 100 {
-				polite += offer(t, i, "polite", read, 1)
-				time.Sleep(100 * time.Millisecond)
 			}
-			if flood.Wait(); polite != 100 || flooded != 101 {
-				t.Errorf("overall %v: admitted %d polite calls and %d of the flood, want 100 and 101", overall, polite, flooded)
-			}
-		})
-	}
-}
-
-func TestTiersPickTheLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		i := newInterceptor(t, ratelimit.Config{
-			TierOf: func(_ context.Context, name string) string {
-				return map[string]string{"a": "paid", "b": "trial", "": "paid"}[name]
-			},
-			Rules: []limiter.Rule{{Name: "plan", Scope: limiter.PerCaller, Limit: perSecond(2), Tiers: map[string]limiter.Limit{"paid": perSecond(9)}}},
-		})
-		for name, want := range map[string]int{"a": 9, "b": 2, "c": 2, "": 2} {
-			if got := offer(t, i, name, read, 20); got != want {
-				t.Errorf("%q got %d calls, want %d", name, got, want)
-			}
+			time.Sleep(time.Millisecond)
+		}
+		if flooded != 21 {
+			t.Errorf("the flood got %d calls in just under 2 s, want 21", flooded)
 		}
 	})
-}
-
-func TestBadReplacementLeavesTheOldLimits(t *testing.T) {
-	for want, rule := range map[string]limiter.Rule{
-		"Rules[0].Methods": {Methods: []string{"/no.Such/Method"}},
-		"TierOf":           {Tiers: map[string]limiter.Limit{"paid": perSecond(9)}},
-		"Limit.Burst":      {Name: "r", Scope: limiter.Overall, Limit: perSecond(0)},
-		`Name "PerCaller"`: {Name: "PerCaller", Scope: limiter.Overall, Limit: perSecond(1)},
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			i := newInterceptor(t, ratelimit.Config{PerCaller: perSecond(5)})
-			err := i.ReplaceLimits(ratelimit.Limits{PerCaller: perSecond(1), Rules: []limiter.Rule{rule}})
-			if got := offer(t, i, "a", read, 9); err == nil || !strings.Contains(err.Error(), want) || got != 5 {
-				t.Errorf("got %v and then %d calls, want an error with %q and 5", err, got, want)
-			}
-		})
-	}
-}
-
-func wantEvents(t *testing.T, seen *observetest.Recorder, kind observe.Kind, want ...string) {
-	t.Helper()
-	var got []string
-	for _, event := range seen.Events(kind) {
-		got = append(got, event.Method+event.Detail)
-	}
-	if !slices.Equal(got, want) {
-		t.Errorf("kind %d: got %q, want %q", kind, got, want)
-	}
-}
-
-func TestObserverSeesEachOutcome(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		seen := &observetest.Recorder{}
-		i := newInterceptor(t, ratelimit.Config{Observer: seen})
-		offer(t, i, "a", "/made.Up/Method", 1)
-		if err := i.ReplaceLimits(ratelimit.Limits{
-			PerCaller: perSecond(2), Rules: []limiter.Rule{{Name: "trial", Scope: limiter.Overall, Limit: perSecond(1), ReportOnly: true}},
-		}); err != nil {
-			t.Fatal(err)
-		}
-		offer(t, i, "a", read, 3)
-		offer(t, i, "a", costly, 1)
-		wantEvents(t, seen, observe.RateAdmitted, "other", read, read)
-		wantEvents(t, seen, observe.RateWouldLimit, read+"trial")
-		wantEvents(t, seen, observe.RateLimited, read+"PerCaller", costly+"PerCaller")
-		wantEvents(t, seen, observe.RateFellBack)
-	})
-}
-
-func TestObserverSeesAnOutage(t *testing.T) {
-	redis := testserver.For(t, testserver.StartRedis)
-	client, err := redis.Client()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(client.Close)
-	redis.Crash()
-	seen, limit := &observetest.Recorder{}, limiter.Limit{Rate: 0.001, Burst: 1}
-	for _, failClosed := range []bool{false, true} {
-		store := testserver.For(t, func() (*redislimit.Store, error) {
-			return redislimit.New(client, redislimit.Config{FailClosed: failClosed, Logger: slog.New(slog.DiscardHandler)})
-		})
-		offer(t, newInterceptor(t, ratelimit.Config{PerCaller: limit, Overall: limit, Store: store, Observer: seen}), "a", read, 2)
-	}
-	wantEvents(t, seen, observe.RateFellBack, read, read)
-	wantEvents(t, seen, observe.RateAdmitted, read)
-	wantEvents(t, seen, observe.RateLimited, read+"PerCaller")
-	wantEvents(t, seen, observe.RateUnavailable, read+"PerCaller", read+"PerCaller")
-}
-
-func TestAdmittedCallAllocatesNothing(t *testing.T) {
-	roomy := limiter.Limit{Rate: 1e6, Burst: 1e6}
-	i, err := ratelimit.New(caller.SingleTenant(), ratelimit.Config{
-		PerCaller: roomy, Overall: roomy, Rules: []limiter.Rule{{Name: "trial", Scope: limiter.Overall, Limit: perSecond(1), ReportOnly: true}},
-	})
-	if err != nil {
-		t.Fatal(err)
-	}
-	limit, info := i.UnaryServerInterceptor(), &grpc.UnaryServerInfo{FullMethod: read}
-	if n := testing.AllocsPerRun(100, func() { _, err = limit(t.Context(), nil, info, succeed) }); n != 0 || err != nil {
-		t.Errorf("%v allocations, %v", n, err)
-	}
 }

@@ -1,0 +1,108 @@
+package limiter
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestReplacementCarriesTokensOver(t *testing.T) {
+	for name, tc := range map[string]struct {
+		spent       int
+		to          []Rule
+		now, second int
+	}{
+		"lower burst":    {2, perCaller(1, 10), 10, 1},
+		"drained":        {100, perCaller(1, 10), 0, 1},
+		"higher burst":   {95, perCaller(7, 1000), 5, 7},
+		"full is full":   {0, perCaller(7, 1000), 1000, 7},
+		"slowest rate":   {40, perCaller(minRate, 100), 60, 0},
+		"same limit":     {95, perCaller(50, 100), 5, 50},
+		"another name":   {100, []Rule{{Name: "s", Scope: PerCaller, Limit: Limit{1, 10}}}, 10, 1},
+		"another scope":  {100, []Rule{{Name: "r", Scope: Overall, Limit: Limit{1, 10}}}, 10, 1},
+		"other methods":  {100, []Rule{{Name: "r", Scope: PerCaller, Limit: Limit{1, 10}, Methods: []string{"m"}}}, 0, 1},
+		"a tier is born": {100, []Rule{{Name: "r", Scope: PerCaller, Limit: Limit{1, 10}, Tiers: map[string]Limit{"t": {9, 9}}}}, 0, 1},
+	} {
+		for _, overflowing := range []bool{false, true} {
+			t.Run(name, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					rs, call := must(NewRules(perCaller(50, 100), RulesConfig{MaxKeys: 1})), Call{Caller: "a", Method: "m"}
+					time.Sleep(time.Hour)
+					if overflowing {
+						must(rs.Take(t.Context(), Call{Caller: "first"}, 100))
+					}
+					for range tc.spent {
+						must(rs.Take(t.Context(), call, 1))
+					}
+					replace(t, rs, tc.to)
+					wantTokens(t, rs, call, tc.now)
+					time.Sleep(time.Second)
+					wantTokens(t, rs, call, tc.second)
+				})
+			})
+		}
+	}
+}
+
+func TestRefundAcrossAReplacement(t *testing.T) {
+	for _, tc := range []struct {
+		to          Limit
+		spend, want int
+	}{
+		{Limit{2 * minRate, 100}, 0, 100},
+		{Limit{minRate, 10}, 10, 0}, // Without the take, the bucket would have been cut to 10 too.
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			rs := must(NewRules(perCaller(minRate, 100), RulesConfig{}))
+			buckets := rs.current.Load().enforced[0].base.buckets
+			_, receipt, _ := buckets.Take(t.Context(), Call{}, 30)
+			replace(t, rs, perCaller(tc.to.Rate, tc.to.Burst))
+			for range tc.spend {
+				must(rs.Take(t.Context(), Call{}, 1))
+			}
+			buckets.Refund(t.Context(), Call{}, 30, receipt)
+			wantTokens(t, rs, Call{}, tc.want)
+		})
+	}
+}
+
+// failing is a Store that is down.
+type failing struct{ Buckets }
+
+func (f failing) Open(Rule, Buckets) (Buckets, error) { return f, nil }
+
+func (failing) Try(context.Context, Call, int) (Decision, error) { return Decision{}, ErrStoreUnavailable }
+
+func TestReportOnlyRulesRefuseNothing(t *testing.T) {
+	trial := func(name string, burst int) Rule {
+		return Rule{Name: name, Scope: PerCaller, Limit: Limit{minRate, burst}, ReportOnly: true}
+	}
+	for _, tc := range []struct {
+		store Store
+		want  string
+	}{{nil, "tiny tiny small tiny "}, {failing{}, "tiny tiny tiny "}} {
+		var got string
+		rs := must(NewRules([]Rule{trial("small", 4), trial("tiny", 1)}, RulesConfig{
+			Store: tc.store, WouldLimit: func(_ context.Context, _ Call, rule string) { got += rule + " " },
+		}))
+		for range 3 {
+			if v, err := rs.Take(t.Context(), Call{}, 2); !v.OK || err != nil {
+				t.Errorf("got %+v, %v", v, err)
+			}
+		}
+		if got != tc.want {
+			t.Errorf("reported %q, want %q", got, tc.want)
+		}
+	}
+}
+
+func TestCostIsCheckedAgainstTheTiersBurst(t *testing.T) {
+	rules := perCaller(minRate, 1)
+	rules[0].Tiers = map[string]Limit{"paid": {minRate, 5}}
+	rs := must(NewRules(rules, RulesConfig{}))
+	if _, err := rs.Take(t.Context(), Call{}, 5); !errors.Is(err, ErrNeverFits) || !must(rs.Take(t.Context(), Call{Tier: "paid"}, 5)).OK {
+		t.Errorf("got %v, or the paid tier was refused", err)
+	}
+}

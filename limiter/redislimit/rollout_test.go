@@ -1,0 +1,142 @@
+package redislimit_test
+
+import (
+	"context"
+	"log/slog"
+	"testing"
+	"time"
+
+	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/redislimit"
+)
+
+var bob = limiter.Call{Caller: "bob"}
+
+// A rollout is one rule, which the test changes.
+type rollout struct {
+	t *testing.T
+	*limiter.Rules
+	reported int
+}
+
+func newRollout(t *testing.T, store limiter.Store) *rollout {
+	r := &rollout{t: t}
+	r.Rules = must(limiter.NewRules(nil, limiter.RulesConfig{
+		Store: store, WouldLimit: func(context.Context, limiter.Call, string) { r.reported++ },
+	}))
+	return r
+}
+
+func (r *rollout) set(rate float64, burst int, rule limiter.Rule) {
+	rule.Name, rule.Scope, rule.Limit = "r", limiter.PerCaller, limiter.Limit{Rate: rate, Burst: burst}
+	if err := r.Replace([]limiter.Rule{rule}); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func (r *rollout) take(call limiter.Call, n int) limiter.Verdict {
+	return must(r.Take(r.t.Context(), call, n))
+}
+
+func (r *rollout) wantTokens(call limiter.Call, want int) {
+	r.t.Helper()
+	n := 0
+	for r.take(call, 1).OK {
+		n++
+	}
+	if n != want {
+		r.t.Errorf("%+v had %d tokens, want %d", call, n, want)
+	}
+}
+
+func TestRollOutsBehaveAlikeEverywhere(t *testing.T) {
+	t.Parallel()
+	redis, cluster := testserver.For(t, testserver.StartRedis), testserver.For(t, testserver.StartCluster)
+	for where, store := range map[string]func(*testing.T) limiter.Store{
+		"memory":  func(*testing.T) limiter.Store { return nil },
+		"redis":   func(t *testing.T) limiter.Store { return newStore(t, redis, strict()) },
+		"cluster": func(t *testing.T) limiter.Store { return newStore(t, cluster, strict()) },
+		"fallback": func(t *testing.T) limiter.Store {
+			closed := newStore(t, redis, redislimit.Config{Logger: slog.New(slog.DiscardHandler)})
+			_ = closed.Close()
+			return closed
+		},
+	} {
+		for name, test := range map[string]func(*rollout){
+			"lower burst gives no fresh one":   lowerBurst,
+			"higher burst adds no token":       higherBurst,
+			"racing takes are exact":           racingTakes,
+			"report-only keeps tokens only":    reportThenEnforce,
+			"tiers have their own limits kept": tiers,
+		} {
+			t.Run(where+"/"+name, func(t *testing.T) { test(newRollout(t, store(t))) })
+		}
+	}
+}
+
+func lowerBurst(r *rollout) {
+	r.set(daily, 100, limiter.Rule{})
+	r.take(alice, 2)
+	r.take(bob, 100)
+	begun := time.Now()
+	r.set(1, 10, limiter.Rule{})
+	a, b := 0, 0
+	for round := range 2 {
+		time.Sleep(time.Duration(round) * 1010 * time.Millisecond)
+		for ; r.take(alice, 1).OK; a++ {
+		}
+		for ; r.take(bob, 1).OK; b++ {
+		}
+		if most := int(time.Since(begun).Seconds() + 0.001); a < 10+round || a > 10+most || b < round || b > most {
+			r.t.Errorf("after %v, 98 tokens admitted %d and none admitted %d", time.Since(begun), a, b)
+		}
+	}
+}
+
+func higherBurst(r *rollout) {
+	r.set(daily, 10, limiter.Rule{})
+	r.take(alice, 7)
+	r.set(daily, 50, limiter.Rule{})
+	r.wantTokens(alice, 3)
+	r.wantTokens(bob, 50)
+}
+
+func racingTakes(r *rollout) {
+	r.set(daily, 100, limiter.Rule{})
+	if n := count(300, func(i int) bool {
+		if i%10 == 0 {
+			r.set(daily*float64(1+i%7), 100, limiter.Rule{})
+		}
+		return r.take(alice, 1).OK
+	}); n != 100 {
+		r.t.Errorf("admitted %d, want 100", n)
+	}
+}
+
+func reportThenEnforce(r *rollout) {
+	r.set(0.1, 2, limiter.Rule{ReportOnly: true})
+	for range 10 {
+		if v := r.take(alice, 1); !v.OK {
+			r.t.Errorf("got %+v", v)
+		}
+	}
+	r.set(0.1, 2, limiter.Rule{})
+	if v := r.take(alice, 1); r.reported != 8 || v.OK || v.RetryAfter > 10*time.Second {
+		r.t.Errorf("reported %d and then got %+v; want 8, and the next refill as the hint", r.reported, v)
+	}
+}
+
+func tiers(r *rollout) {
+	paidUpTo := func(burst int) limiter.Rule {
+		return limiter.Rule{Tiers: map[string]limiter.Limit{"paid": {Rate: daily, Burst: burst}}}
+	}
+	paid := limiter.Call{Caller: "carol", Tier: "paid"}
+	r.set(daily, 2, paidUpTo(20))
+	r.take(paid, 15)
+	r.take(alice, 1)
+	r.set(daily, 2, paidUpTo(30))
+	r.wantTokens(paid, 5)
+	r.wantTokens(limiter.Call{Caller: "alice", Tier: "unheard of"}, 1)
+	r.wantTokens(limiter.Call{Caller: "dave", Tier: "paid"}, 30)
+}
