@@ -73,7 +73,9 @@ type failing struct{ Buckets }
 
 func (f failing) Open(Rule, Buckets) (Buckets, error) { return f, nil }
 
-func (failing) Try(context.Context, Call, int) (Decision, error) { return Decision{}, ErrStoreUnavailable }
+func (failing) Try(context.Context, Call, int) (Decision, error) {
+	return Decision{}, ErrStoreUnavailable
+}
 
 func TestReportOnlyRulesRefuseNothing(t *testing.T) {
 	trial := func(name string, burst int) Rule {

@@ -84,9 +84,11 @@ func lowerBurst(r *rollout) {
 	a, b := 0, 0
 	for round := range 2 {
 		time.Sleep(time.Duration(round) * 1010 * time.Millisecond)
-		for ; r.take(alice, 1).OK; a++ {
+		for r.take(alice, 1).OK {
+			a++
 		}
-		for ; r.take(bob, 1).OK; b++ {
+		for r.take(bob, 1).OK {
+			b++
 		}
 		if most := int(time.Since(begun).Seconds() + 0.001); a < 10+round || a > 10+most || b < round || b > most {
 			r.t.Errorf("after %v, 98 tokens admitted %d and none admitted %d", time.Since(begun), a, b)
