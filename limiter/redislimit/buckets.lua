@@ -10,7 +10,8 @@
 --   standby      continues promised, for callers whose deadline ends before their turn
 --   since        when it was last full, or changed its limit; older receipts are void
 --   refunded     the tokens given back since then
-local BUCKET = '<dddddddd'
+--   keep         when its key expires, which never moves earlier: see below
+local BUCKET = '<ddddddddd'
 local DONE, TURN, NO_TURN = 0, 1, 2
 local call, pack, unpack = redis.call, struct.pack, struct.unpack
 local min, max, ceil = math.min, math.max, math.ceil
@@ -26,12 +27,12 @@ for k = 1, #KEYS do
   rate, burst, age, steps, pos = unpack('<dddd', input, pos)
   -- The line starts over once the bucket has overflowed by this much.
   local unused = max(0, 1 + noShow * rate - burst)
-  local debt, promised, standby, since, refunded = 0, 0, 0, now, 0
+  local debt, promised, standby, since, refunded, keep = 0, 0, 0, now, 0, 0
 
   local stored = call('GET', KEYS[k])
   if stored then
     local at, oldRate, oldBurst
-    at, oldRate, oldBurst, debt, promised, standby, since, refunded = unpack(BUCKET, stored)
+    at, oldRate, oldBurst, debt, promised, standby, since, refunded, keep = unpack(BUCKET, stored)
     local elapsed = max(0, now - at) -- The wall clock can step back.
     local earned = elapsed * rate
     if rate ~= oldRate or burst ~= oldBurst then
@@ -90,7 +91,9 @@ for k = 1, #KEYS do
   end
 
   -- A missing key is a full bucket with no line. Expiry counts from a whole millisecond, hence the 1.
-  local ttl = ceil((promised > 0 and debt + unused or debt) / rate / 1000) + 1
-  call('SET', KEYS[k], pack(BUCKET, now, rate, burst, debt, promised, standby, since, refunded), 'PX', string.format('%d', ttl))
+  -- A replica with a smaller burst must not cut short a key that one with a larger burst has drained.
+  keep = max(keep, now + (promised > 0 and debt + unused or debt) / rate)
+  local ttl = ceil((keep - now) / 1000) + 1
+  call('SET', KEYS[k], pack(BUCKET, now, rate, burst, debt, promised, standby, since, refunded, keep), 'PX', string.format('%d', ttl))
 end
 return table.concat(reply)

@@ -80,6 +80,17 @@ func TestChangedLimitGivesNoFreshBurst(t *testing.T) {
 	}
 }
 
+func TestReplicasThatDisagreeDoNotRepeatTheLargerBurst(t *testing.T) {
+	store := newStore(t, testserver.For(t, testserver.StartRedis), strict())
+	large, small := open(t, store, 100, 100_000), open(t, store, 100, 1)
+	large.take(alice, 100_000)
+	small.take(alice, 1)
+	time.Sleep(200 * time.Millisecond) // The small bucket is long full.
+	if d, _ := large.take(alice, 100_000); d.OK {
+		t.Error("the larger burst was handed out again")
+	}
+}
+
 func TestLostScriptCacheChargesOnce(t *testing.T) {
 	redis := testserver.For(t, testserver.StartRedis)
 	r := open(t, newStore(t, redis, strict()), daily, 30)
