@@ -3,7 +3,6 @@ package limiter
 import (
 	"context"
 	"fmt"
-	"sync/atomic"
 	"time"
 )
 
@@ -19,9 +18,6 @@ type Bucket struct {
 	// front is held by the one waiter that watches the clock. The rest queue for
 	// it, so a crowd does not wake for every token, and one that leaves leaves no gap.
 	front chan struct{}
-	// dry says that the last take was refused. The next is then likely only to
-	// read the state, which cores can do together.
-	dry   atomic.Bool
 	_     cacheLine // admitted takes write state, and seldom the rest
 	state state
 	_     cacheLine
@@ -127,14 +123,7 @@ func (b *Bucket) takeInTurn(ctx context.Context, cost uint64) (ok bool, err erro
 }
 
 func (b *Bucket) take(cost uint64) (now, full uint64, ok bool) {
-	now, dry := b.meter.since(b.epoch), b.dry.Load()
-	if !dry {
-		b.state.fetch()
-	}
-	if now, full, ok = b.state.takeSince(&b.meter, b.epoch, now, cost); ok == dry {
-		b.dry.Store(!ok)
-	}
-	return now, full, ok
+	return b.state.takeSince(&b.meter, b.epoch, b.meter.since(b.epoch), cost)
 }
 
 // outlasts reports whether a wait of d would reach the deadline of ctx.
