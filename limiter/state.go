@@ -60,7 +60,7 @@ func (s *state) take(m *meter, now, cost uint64) (full uint64, ok bool) {
 // standBack spins for a few microseconds after a lost compare-and-swap, less than a mutex would park
 // for. The winner keeps the cache line meanwhile, instead of both passing it back and forth for each take.
 func standBack() {
-	for range 10_000 { //nolint:revive // The time that it takes is its purpose.
+	for range 10_000 { // The compiler keeps an empty loop.
 	}
 }
 
