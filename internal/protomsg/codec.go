@@ -1,11 +1,16 @@
 package protomsg
 
 import (
+	"cmp"
+	"slices"
+
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/encoding"
 	protocodec "google.golang.org/grpc/encoding/proto"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 var stableBytes = grpc.ForceCodecV2(stableCodec{})
@@ -32,11 +37,12 @@ func (stableCodec) Marshal(v any) (mem.BufferSlice, error) {
 		// On an error the registered codec gets its turn, so that this option never
 		// fails a call that would work without it.
 		if data, err := marshalOld(v); err == nil {
-			if !t.hasMaps {
+			if !t.unordered {
 				return mem.BufferSlice{mem.SliceBuffer(data)}, nil
 			}
 			// gogo's Marshal methods have no deterministic mode.
 			if view, err := t.view(data); err == nil {
+				sortUnknown(view)
 				return marshalSorted(view.Interface())
 			}
 		}
@@ -79,4 +85,36 @@ func marshalSorted(m proto.Message) (mem.BufferSlice, error) {
 	}
 	*buffer = data
 	return mem.BufferSlice{mem.NewBuffer(buffer, pool)}, nil
+}
+
+// sortUnknown orders the unknown fields of a view by number, at every depth, since
+// an old message's extensions are among them. Values of one field keep their order.
+func sortUnknown(view protoreflect.Message) {
+	for field, value := range view.Range {
+		switch {
+		case field.Message() == nil, field.IsMap() && field.MapValue().Message() == nil:
+		case field.IsMap():
+			for _, entry := range value.Map().Range {
+				sortUnknown(entry.Message())
+			}
+		case field.IsList():
+			for i := range value.List().Len() {
+				sortUnknown(value.List().Get(i).Message())
+			}
+		default:
+			sortUnknown(value.Message())
+		}
+	}
+
+	var fields [][]byte
+	for rest := view.GetUnknown(); len(rest) > 0; {
+		_, _, size := protowire.ConsumeField(rest) // Decoding the view has checked these bytes.
+		fields, rest = append(fields, rest[:size]), rest[size:]
+	}
+	slices.SortStableFunc(fields, func(a, b []byte) int {
+		numberA, _, _ := protowire.ConsumeTag(a)
+		numberB, _, _ := protowire.ConsumeTag(b)
+		return cmp.Compare(numberA, numberB)
+	})
+	view.SetUnknown(slices.Concat(fields...))
 }

@@ -32,7 +32,7 @@ type oldType struct {
 	name      protoreflect.FullName
 	schema    protoreflect.MessageDescriptor
 	schemaErr error
-	hasMaps   bool  // A map field is somewhere in schema.
+	unordered bool  // It can hold maps or extensions, which gogo encodes in random order.
 	tagsErr   error // Why package proto would lose data if it went by the struct tags.
 }
 
@@ -68,7 +68,7 @@ func newOldType(goType reflect.Type) *oldType {
 	if named {
 		t.name = source.FullName()
 	}
-	t.schema, t.hasMaps, t.schemaErr = viewSchema(source, known)
+	t.schema, t.unordered, t.schemaErr = viewSchema(source, known)
 	return t
 }
 
@@ -121,7 +121,7 @@ func (t *oldType) view(data []byte) (protoreflect.Message, error) {
 	return view, nil
 }
 
-// marshalOld returns the wire encoding of v, with map entries in any order.
+// marshalOld returns the wire encoding of v, with map entries and extensions in any order.
 // The result may be v's own memory, but appending to it is safe.
 func marshalOld(v any) (data []byte, err error) {
 	t := oldTypeOf(v)

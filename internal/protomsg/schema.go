@@ -21,7 +21,8 @@ var anyMessage = new(anypb.Any).ProtoReflect().Descriptor()
 //   - A message whose fields are not known is a bytes field.
 //
 // Only root and Any keep their names. Extensions become unknown fields.
-func viewSchema(root protoreflect.MessageDescriptor, known *catalog) (schema protoreflect.MessageDescriptor, hasMaps bool, err error) {
+// unordered reports whether any of the messages has a map or takes extensions.
+func viewSchema(root protoreflect.MessageDescriptor, known *catalog) (schema protoreflect.MessageDescriptor, unordered bool, err error) {
 	b := schemaBuilder{
 		root:   root.FullName(),
 		known:  known,
@@ -37,15 +38,15 @@ func viewSchema(root protoreflect.MessageDescriptor, known *catalog) (schema pro
 	if err != nil {
 		return nil, false, fmt.Errorf("the schema of %s: %w", root.FullName(), err)
 	}
-	return file.Messages().ByName(root.Name()), b.hasMaps, nil
+	return file.Messages().ByName(root.Name()), b.unordered, nil
 }
 
 type schemaBuilder struct {
-	root    protoreflect.FullName
-	known   *catalog
-	file    *descriptorpb.FileDescriptorProto
-	copies  map[protoreflect.MessageDescriptor]protoreflect.FullName
-	hasMaps bool
+	root      protoreflect.FullName
+	known     *catalog
+	file      *descriptorpb.FileDescriptorProto
+	copies    map[protoreflect.MessageDescriptor]protoreflect.FullName
+	unordered bool
 }
 
 // topLevel adds a copy of source to the file, once, and returns the copy's name.
@@ -67,7 +68,9 @@ func (b *schemaBuilder) message(source protoreflect.MessageDescriptor, name prot
 	message := &descriptorpb.DescriptorProto{Name: new(string(name.Name()))}
 	if source.IsMapEntry() {
 		message.Options = &descriptorpb.MessageOptions{MapEntry: new(true)}
-		b.hasMaps = true
+	}
+	if source.IsMapEntry() || source.ExtensionRanges().Len() > 0 {
+		b.unordered = true
 	}
 	var lastOneof protoreflect.FullName // The members of a oneof are declared together.
 	for i := range source.Fields().Len() {
