@@ -2,37 +2,73 @@ package fingerprint
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/binary"
 	"math"
+	"slices"
 
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
+// Each chunk of a backwardBuffer is twice the size of the last, within these limits.
+const minChunk, maxChunk = 512, 64 << 10
+
 // backwardBuffer builds a protobuf encoding from right to left: each write goes
-// in front of all earlier ones.
+// in front of all earlier ones. It grows by adding chunks and never copies them,
+// so it allocates little more than it holds.
 type backwardBuffer struct {
-	buf   []byte
-	start int
+	chunk   []byte // The chunk being filled. It is in use from start on.
+	start   int
+	full    [][]byte // The earlier chunks, in the order they were filled.
+	fullLen int
 }
 
-func (b *backwardBuffer) reset()        { b.start = len(b.buf) }
-func (b *backwardBuffer) len() int      { return len(b.buf) - b.start }
-func (b *backwardBuffer) bytes() []byte { return b.buf[b.start:] }
+// reset keeps one chunk only, so that a pooled buffer stays small.
+func (b *backwardBuffer) reset()   { *b = backwardBuffer{chunk: b.chunk, start: len(b.chunk)} }
+func (b *backwardBuffer) len() int { return b.fullLen + len(b.chunk) - b.start }
 
-// front adds n bytes at the front and returns them.
+func (b *backwardBuffer) sum() [sha256.Size]byte {
+	if len(b.full) == 0 {
+		return sha256.Sum256(b.chunk[b.start:])
+	}
+	hash := sha256.New()
+	hash.Write(b.chunk[b.start:])
+	for _, chunk := range slices.Backward(b.full) {
+		hash.Write(chunk)
+	}
+	return [sha256.Size]byte(hash.Sum(nil))
+}
+
+func (b *backwardBuffer) grow() {
+	if used := b.chunk[b.start:]; len(used) > 0 {
+		b.full, b.fullLen = append(b.full, used), b.len()
+	}
+	b.start = min(max(2*len(b.chunk), minChunk), maxChunk)
+	b.chunk = make([]byte, b.start)
+}
+
+// front adds n bytes at the front and returns them. They must fit in one chunk.
 func (b *backwardBuffer) front(n int) []byte {
 	if n > b.start {
-		grown := make([]byte, max(2*len(b.buf), b.len()+n+512))
-		start := len(grown) - b.len()
-		copy(grown[start:], b.bytes())
-		b.buf, b.start = grown, start
+		b.grow()
 	}
 	b.start -= n
-	return b.buf[b.start : b.start+n]
+	return b.chunk[b.start : b.start+n]
 }
 
-func (b *backwardBuffer) raw(p []byte) { copy(b.front(len(p)), p) }
+// prepend adds data of any length at the front.
+func prepend[T string | []byte](b *backwardBuffer, data T) {
+	for len(data) > b.start {
+		rest := len(data) - b.start
+		copy(b.front(b.start), data[rest:])
+		data = data[:rest]
+		b.grow()
+	}
+	copy(b.front(len(data)), data)
+}
+
+func (b *backwardBuffer) raw(p []byte) { prepend(b, p) }
 
 func (b *backwardBuffer) varint(v uint64) { binary.PutUvarint(b.front(protowire.SizeVarint(v)), v) }
 
@@ -51,7 +87,7 @@ func (b *backwardBuffer) scalar(kind protoreflect.Kind, v protoreflect.Value) pr
 	switch kind {
 	case protoreflect.StringKind:
 		text := v.String()
-		copy(b.front(len(text)), text)
+		prepend(b, text)
 		b.varint(uint64(len(text)))
 		return protowire.BytesType
 	case protoreflect.BytesKind:

@@ -8,6 +8,12 @@
 //     learns a plain field computes the sum that it did before;
 //   - map entries in order of key, each with both its key and its value;
 //   - the payload of an Any in canonical form, if its type is linked in.
+//
+// A client chooses the shape of its request, so memory must follow the request's size
+// whatever its shape. Sum allocates the canonical form once, and eight bytes for each
+// field that gRPC left encoded: unknown fields, and those in the payload of an Any.
+// Such a field takes at least two bytes on the wire. Reflection on decoded lists and
+// maps allocates too, but less than decoding them did.
 package fingerprint
 
 import (
@@ -18,28 +24,37 @@ import (
 	"sync"
 
 	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
-	"google.golang.org/protobuf/reflect/protoregistry"
 )
 
 const (
 	// MaxDepth is how deeply messages may nest.
 	MaxDepth = 500
-	// MaxAnyDepth is how deeply Any may nest. It is lower because each level
-	// decodes, and so copies, all that it holds.
+	// MaxAnyDepth is how deeply Any may nest.
 	MaxAnyDepth = 16
+	// MaxGroupDepth is how deeply known groups may nest directly in each other inside an
+	// Any. A group has no length prefix, so each level reads all that it holds to find its end.
+	MaxGroupDepth = 16
 
+	// maxPooledFields is the largest stack of fields that an idle encoder keeps.
+	maxPooledFields = 1024
+
+	anyName              = "google.protobuf.Any"
 	anyTypeURL, anyValue = 1, 2
 )
 
-// ErrTooDeep reports a message that nests past MaxDepth or MaxAnyDepth.
-var ErrTooDeep = fmt.Errorf("the request nests more than %d messages, or %d Any messages, deep", MaxDepth, MaxAnyDepth)
+// The text of these errors is sent to the client.
+var (
+	// ErrTooDeep reports a message that nests past MaxDepth or MaxAnyDepth.
+	ErrTooDeep = fmt.Errorf("the request nests more than %d messages, or %d Any messages, deep", MaxDepth, MaxAnyDepth)
+	// ErrGroupsTooDeep reports a message that nests past MaxGroupDepth.
+	ErrGroupsTooDeep = fmt.Errorf("the request nests more than %d groups deep inside an Any", MaxGroupDepth)
+)
 
 var encoders = sync.Pool{New: func() any {
 	e := new(encoder)
 	e.collect = func(desc protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		e.push(desc.Number(), desc, value)
+		e.fields = append(e.fields, field{desc.Number(), desc, value})
 		return true
 	}
 	return e
@@ -48,15 +63,20 @@ var encoders = sync.Pool{New: func() any {
 // Sum returns the fingerprint of message, without the fields in ignored.
 func Sum(message protoreflect.Message, ignored Mask) ([sha256.Size]byte, error) {
 	e := encoders.Get().(*encoder)
-	defer encoders.Put(e)
-	e.reset()
-	e.depth, e.anyDepth, e.tooDeep = 0, 0, false
-
 	e.message(message, ignored)
-	if e.tooDeep {
-		return [sha256.Size]byte{}, ErrTooDeep
+	sum, err := e.sum(), e.err
+
+	e.reset()
+	e.err = nil
+	if cap(e.fields) > maxPooledFields {
+		e.fields = nil
 	}
-	return sha256.Sum256(e.bytes()), nil
+	encoders.Put(e)
+
+	if err != nil {
+		return [sha256.Size]byte{}, err
+	}
+	return sum, nil
 }
 
 // encoder writes the canonical form from its end to its start. A message's length
@@ -66,67 +86,77 @@ type encoder struct {
 	fields          []field // A stack: the fields of each message being written.
 	collect         func(protoreflect.FieldDescriptor, protoreflect.Value) bool
 	depth, anyDepth int
-	tooDeep         bool
+	err             error // The limit that the message has passed, if any.
 }
 
-// field is a known field with its value, or an unknown one, whose value is its raw bytes.
+// field is a known field with its value.
 type field struct {
-	number  protoreflect.FieldNumber
-	arrival int32 // The order among the values of one unknown field has meaning.
-	desc    protoreflect.FieldDescriptor
-	value   protoreflect.Value
+	number protoreflect.FieldNumber
+	desc   protoreflect.FieldDescriptor
+	value  protoreflect.Value
 }
 
-func (e *encoder) push(number protoreflect.FieldNumber, desc protoreflect.FieldDescriptor, value protoreflect.Value) {
-	e.fields = append(e.fields, field{number, int32(len(e.fields)), desc, value})
-}
-
-// compareFields is a total order, which spares the cost of a stable sort:
-// a client chooses how many unknown fields there are.
-func compareFields(a, b field) int {
-	return cmp.Or(cmp.Compare(a.number, b.number), cmp.Compare(a.arrival, b.arrival))
-}
-
-func (e *encoder) message(m protoreflect.Message, ignored Mask) {
-	if e.tooDeep = e.tooDeep || e.depth == MaxDepth; e.tooDeep {
-		return
+// enter reports whether the walk may go one message deeper. If so, leave must follow.
+func (e *encoder) enter() bool {
+	if e.depth == MaxDepth {
+		e.err = ErrTooDeep
+	}
+	if e.err != nil {
+		return false
 	}
 	e.depth++
+	return true
+}
+
+func (e *encoder) leave() { e.depth-- }
+
+func (e *encoder) message(m protoreflect.Message, ignored Mask) {
+	if !e.enter() {
+		return
+	}
 	base := len(e.fields)
 	m.Range(e.collect)
-	e.collectUnknown(m.GetUnknown())
-	slices.SortFunc(e.fields[base:], compareFields)
+	slices.SortFunc(e.fields[base:], func(a, b field) int { return cmp.Compare(a.number, b.number) })
 
-	isAny := m.Descriptor().FullName() == "google.protobuf.Any"
+	var unknown []place
+	raw := m.GetUnknown()
+	if len(raw) > 0 {
+		unknown = indexUnknown(raw)
+	}
+
+	isAny := m.Descriptor().FullName() == anyName
 	for i := len(e.fields) - 1; i >= base; i-- {
-		switch f := e.fields[i]; {
+		f := e.fields[i]
+		if len(unknown) > 0 {
+			unknown = e.unknownFrom(f.number, raw, unknown, ignored)
+		}
+		switch {
 		case ignored.drops(f.number):
-		case f.desc == nil:
-			e.raw(f.value.Bytes())
 		case f.desc.IsMap():
 			e.entries(f.desc, f.value.Map())
 		case f.desc.IsList():
 			e.list(f.desc, f.value.List(), ignored[f.number])
 		case isAny && f.number == anyValue:
-			e.payload(m.Get(m.Descriptor().Fields().ByNumber(anyTypeURL)).String(), f)
+			e.anyValue(m.Get(m.Descriptor().Fields().ByNumber(anyTypeURL)).String(), f.value.Bytes())
 		default:
 			e.tagged(f.desc, f.value, ignored[f.number])
 		}
 	}
+	e.unknownFrom(0, raw, unknown, ignored)
 	clear(e.fields[base:]) // The pool must not keep a request alive.
 	e.fields = e.fields[:base]
-	e.depth--
+	e.leave()
 }
 
-func (e *encoder) collectUnknown(raw []byte) {
-	for len(raw) > 0 {
-		number, _, size := protowire.ConsumeField(raw)
-		if size < 0 { // Only SetUnknown can make a malformed tail. It counts as it is, last.
-			number, size = protowire.MaxValidNumber, len(raw)
+// unknownFrom writes the unknown fields whose number is at least first, and returns the rest of index.
+func (e *encoder) unknownFrom(first protowire.Number, raw []byte, index []place, ignored Mask) []place {
+	for ; len(index) > 0 && last(index).number() >= first; index = index[:len(index)-1] {
+		rest := raw[last(index).offset():]
+		if number, size := nextUnknown(rest); !ignored.drops(number) {
+			e.raw(rest[:size])
 		}
-		e.push(number, nil, protoreflect.ValueOfBytes(raw[:size]))
-		raw = raw[size:]
 	}
+	return index
 }
 
 func (e *encoder) list(desc protoreflect.FieldDescriptor, list protoreflect.List, ignored Mask) {
@@ -159,34 +189,6 @@ func (e *encoder) entries(desc protoreflect.FieldDescriptor, entries protoreflec
 		e.tagged(keyDesc, entry.key, nil)
 		e.delimit(desc.Number(), end)
 	}
-}
-
-// payload writes the value of an Any. One that cannot be decoded counts as its raw bytes.
-func (e *encoder) payload(typeURL string, value field) {
-	if e.tooDeep = e.tooDeep || e.anyDepth == MaxAnyDepth; e.tooDeep {
-		return
-	}
-	payload, err := unpack(typeURL, value.value.Bytes())
-	if err != nil {
-		e.tagged(value.desc, value.value, nil)
-		return
-	}
-	end := e.len()
-	e.anyDepth++
-	e.message(payload, nil)
-	e.anyDepth--
-	if e.len() > end { // Like any empty bytes field, an empty payload is absent.
-		e.delimit(anyValue, end)
-	}
-}
-
-func unpack(typeURL string, encoded []byte) (protoreflect.Message, error) {
-	messageType, err := protoregistry.GlobalTypes.FindMessageByURL(typeURL)
-	if err != nil {
-		return nil, err
-	}
-	message := messageType.New()
-	return message, proto.UnmarshalOptions{AllowPartial: true}.Unmarshal(encoded, message.Interface())
 }
 
 // tagged writes one value with its tag.
