@@ -17,6 +17,9 @@ type Func func(ctx context.Context) (string, error)
 var (
 	errNotInContext  = errors.New("caller: authentication put no name in the context")
 	errNoCertificate = errors.New("caller: the peer has no verified client certificate with a URI, DNS, email or IP name")
+	errNotVerified   = errors.New("caller: the peer has no verified client certificate: it sent one, but the handshake recorded no verified chain. " +
+		"Set tls.Config.ClientAuth to RequireAndVerifyClientCert or, if a callback verifies certificates as with go-spiffe, " +
+		"wrap the server's credentials in caller.VerifiedCredentials")
 )
 
 // FromContext names the caller by the string that an authentication interceptor
@@ -38,14 +41,24 @@ func FromContext[K comparable](key K) Func {
 // FromCertificate names the caller by the first subject alternative name of its
 // verified TLS client certificate: a URI (such as a SPIFFE ID), or else a DNS
 // name, an email address or an IP address.
+//
+// A certificate is verified if the connection has tls.ConnectionState.VerifiedChains.
+// crypto/tls fills that in only when ClientAuth is RequireAndVerifyClientCert or
+// VerifyClientCertIfGiven. If a callback does the verifying, as it does with
+// go-spiffe, use [VerifiedCredentials] too.
 func FromCertificate() Func {
 	return func(ctx context.Context) (string, error) {
 		p, ok := peer.FromContext(ctx)
 		if !ok {
 			return "", errNoCertificate
 		}
-		info, _ := p.AuthInfo.(credentials.TLSInfo)
-		if len(info.State.VerifiedChains) == 0 {
+		info, isTLSInfo := p.AuthInfo.(credentials.TLSInfo)
+		switch {
+		case !isTLSInfo && p.AuthInfo != nil && p.AuthInfo.AuthType() == info.AuthType():
+			return "", hiddenCertificate(p.AuthInfo)
+		case len(info.State.VerifiedChains) == 0 && len(info.State.PeerCertificates) > 0:
+			return "", errNotVerified
+		case len(info.State.VerifiedChains) == 0:
 			return "", errNoCertificate
 		}
 		switch leaf := info.State.VerifiedChains[0][0]; {
@@ -60,6 +73,11 @@ func FromCertificate() Func {
 		}
 		return "", errNoCertificate
 	}
+}
+
+func hiddenCertificate(info credentials.AuthInfo) error {
+	return fmt.Errorf("caller: no client certificate can be read from the connection's %T, which is not a credentials.TLSInfo. "+
+		"With go-spiffe's grpccredentials, name the caller with a Func that calls grpccredentials.PeerIDFromContext", info)
 }
 
 // SingleTenant gives every caller the same name. They share one rate limit and one
