@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/grpcguard/grpcguard/internal/doubt"
+	"github.com/grpcguard/grpcguard/internal/effect"
 )
 
 // epoch lets a call note its start with one clock reading, where time.Now takes two.
@@ -49,7 +49,7 @@ func (c *Call) retry(ctx context.Context, err error, least time.Duration) error 
 	return nil
 }
 
-func (c *Call) note(err error) { c.inDoubt = c.inDoubt || doubt.In(err) }
+func (c *Call) note(err error) { c.inDoubt = c.inDoubt || effect.InDoubt(err) }
 
 func (c *Call) giveUp(last, stop error) error {
 	return &Error{Attempts: c.attempts, Last: last, Stop: stop, inDoubt: c.inDoubt}

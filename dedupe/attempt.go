@@ -1,51 +1,70 @@
 package dedupe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
-	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
-// A record that another replica owns is polled at an interval that grows between these.
-const (
-	firstPoll = 2 * time.Millisecond
-	lastPoll  = 200 * time.Millisecond
-)
+// uncancelled is the context of the store steps that a call takes. Its caller may not cancel
+// them, since a step that is cut off may happen all the same.
+var uncancelled = context.Background()
 
 // attempt is one call of Do, on its way to a claim or to another run's outcome.
 type attempt struct {
 	d *Deduper
 	flightKey
-	key         Key
-	mayTakeOver bool
-	permit      Permit
+	key                 Key
+	recovers, rerunSafe bool
+	permit              Permit
 
-	flight       *flight     // Set once this attempt leads its flight.
-	patience     *time.Timer // Set once it has had to wait.
-	waitingSince time.Duration
-	tookOver     bool
-	ending       ending  // What finish does with the claim.
-	buffer       *buffer // Where the ending's outcome was encoded.
-	stored       bool    // The store has acknowledged the ending.
-	forOthers    []byte  // The stored outcome that a leader found, for its followers.
+	waitingSince time.Time // Set once it has had to wait.
+	flight       *flight   // Set while it leads a flight.
+
+	// Set once it holds the claim.
+	run      *run
+	tookOver bool
+	ending   ending // What finish will do with the claim.
 }
 
 // acquire returns the outcome of an earlier run, or nil when this attempt holds the claim.
 func (a *attempt) acquire(ctx context.Context) ([]byte, error) {
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(interruption(ctx), ctx.Err()); err != nil {
 		return nil, err
 	}
+	outcome, err := a.fly(ctx)
+	if outcome == nil || !a.d.retains {
+		return outcome, err
+	}
+	delay, ok := a.d.pacer.reserve(a.id, len(outcome), a.patience())
+	switch {
+	case !ok:
+		return nil, ErrInProgress
+	case delay == 0:
+		return outcome, nil
+	}
+	// The outcome is fetched again afterwards, so that no waiter holds a copy of it.
+	if err := wait(ctx, a, time.After(delay)); err != nil {
+		return nil, err
+	}
+	return a.fly(ctx)
+}
+
+// fly leads or follows the key's flight. A flight that lands with no outcome
+// sends its followers round again, and one of them leads the next.
+func (a *attempt) fly(ctx context.Context) ([]byte, error) {
 	for {
-		f, leads := a.d.flights.join(ctx, a.d, a.flightKey)
+		f, leads := a.d.flights.join(a.flightKey)
 		if leads {
 			a.flight = f
 			outcome, err := a.lead(ctx)
-			a.forOthers = outcome
+			if a.run == nil {
+				a.land(outcome)
+			}
 			return outcome, err
 		}
 		if outcome, err := a.follow(ctx, f); outcome != nil || err != nil {
@@ -54,83 +73,88 @@ func (a *attempt) acquire(ctx context.Context) ([]byte, error) {
 	}
 }
 
-// follow waits for a flight in this process. A flight that lands with no outcome
-// sends its followers round again, and one of them leads the next.
-func (a *attempt) follow(ctx context.Context, f *flight) ([]byte, error) {
-	defer f.followers.Add(-1)
-	if int(f.followers.Add(1)) > a.d.cfg.MaxWaiters {
-		return nil, ErrInProgress
+func (a *attempt) land(outcome []byte) {
+	if a.flight != nil {
+		a.d.flights.land(a.flight, outcome)
+		a.flight = nil
 	}
-	if err := wait(ctx, a, f.landed); err != nil {
-		return nil, err
-	}
-	return f.outcome, nil
 }
 
 // lead asks the store on behalf of the whole flight.
 func (a *attempt) lead(ctx context.Context) ([]byte, error) {
-	takeOver := false
+	var unknown *Record // The record to take over, if the last look found one.
 	for {
-		record, err := a.claim(ctx, takeOver)
-		if err != nil || a.ending.pending() {
+		record, err := a.claim(ctx, unknown)
+		if err != nil || a.run != nil {
 			return nil, err
 		}
-		// A record that is neither ours nor settled is still in someone's hands.
-		held := record.State != StateDone && (record.State != StateUnknown || takeOver)
 		if err := a.verify(ctx, record); err != nil {
 			return nil, err
 		}
-		if held {
+		// An unknown record that we failed to take over is locked, probably by its owner's commit.
+		if record.State != StateDone && (record.State != StateUnknown || unknown != nil) {
 			if record, err = a.poll(ctx); err != nil {
 				return nil, err
 			}
 		}
-		takeOver = record.State == StateUnknown
-		switch {
+		switch unknown = nil; {
 		case record.State == StateDone:
 			return record.Outcome, nil
-		case takeOver && !a.mayTakeOver:
+		case record.State == StateAbsent:
+		case a.recovers || a.mayRerun(record.Owner):
+			unknown = &record
+		default:
 			return nil, ErrOutcomeUnknown
 		}
 	}
 }
 
-// claim takes one step at the store. If it wins, the work may begin and a.ending is pending.
-func (a *attempt) claim(ctx context.Context, takeOver bool) (Record, error) {
-	d, f := a.d, a.flight
+// rerunUntil is when the services downstream may forget the derived keys of a key's first
+// run. A rerun after that would repeat its writes.
+func (a *attempt) rerunUntil(owner Token) time.Time { return owner.firstClaim().Add(a.d.cfg.TTL) }
+
+func (a *attempt) mayRerun(owner Token) bool {
+	return a.rerunSafe && time.Now().Before(a.rerunUntil(owner))
+}
+
+// claim asks for a free key, or for an unknown record if one is given. If it wins, a.run is
+// set and the work may begin. Otherwise it returns the record that is in the way.
+func (a *attempt) claim(ctx context.Context, unknown *Record) (Record, error) {
+	d, takeOver := a.d, unknown != nil
 	if a.permit != nil {
 		if err := a.permit.Enter(ctx); err != nil {
 			return Record{}, err
 		}
 	}
 	// The flight is in the table before this check, so Close either sees it or is seen.
-	if d.isClosing() {
-		return Record{}, fmt.Errorf("%w: %w", ErrStoreUnavailable, errClosed)
+	if d.open.Err() != nil {
+		return Record{}, fmt.Errorf("%w: %w", ErrStoreUnavailable, ErrClosed)
 	}
-	if err := d.flushBacklog(a.flightKey); err != nil {
+	if err := d.flushBacklog(uncancelled, a.flightKey); err != nil {
 		return Record{}, a.storeFailed(ctx, err)
+	}
+	if d.orphans.refuses(a.key) {
+		return a.lookOnly(ctx, takeOver)
 	}
 
 	sent := time.Now()
-	record, err := d.store.Claim(d.stepContext(sent.Sub(d.epoch)), Claim{Lease: f.lease(), Key: a.key, Fingerprint: a.fingerprint, TakeOver: takeOver})
-	if err == nil && record.Owner != f.owner {
-		return record, nil
+	firstClaim := sent
+	if takeOver {
+		firstClaim = unknown.Owner.firstClaim()
 	}
-	if err != nil && errors.Is(err, ErrStoreFull) {
+	lease := d.lease(a.id, newToken(firstClaim))
+	record, err := d.store.Claim(uncancelled, Claim{Lease: lease, Key: a.key, Fingerprint: a.fingerprint, TakeOver: takeOver, DoneTTL: d.cfg.TTL})
+	switch {
+	case errors.Is(err, ErrStoreFull):
 		return Record{}, a.storeFailed(ctx, err)
+	case err == nil && record.Owner != lease.Owner:
+		return record, nil
+	case err == nil:
+		sent, err = d.freshen(lease, sent)
 	}
 
-	now := d.now()
-	stale := func() bool { return err == nil && now-sent.Sub(d.epoch) > d.cfg.Lease/2 }
-	if stale() { // Too little of the lease is left to begin on.
-		sent = time.Now()
-		err = d.store.Renew(d.stepContext(now), f.lease())
-		if now = d.now(); stale() {
-			err = errors.New("its steps take more than half of Config.Lease")
-		}
-	}
-	undo := ending{lease: f.lease()}
-	undo.giveUp(takeOver)
+	undo := ending{lease: lease}
+	undo.giveUp(takeOver, errInterrupted)
 	if err != nil {
 		// The claim may have been made all the same, and must not be left to become unknown.
 		undo.mayBeEarly = true
@@ -138,119 +162,109 @@ func (a *attempt) claim(ctx context.Context, takeOver bool) (Record, error) {
 		return Record{}, a.storeFailed(ctx, err)
 	}
 	a.ending, a.tookOver = undo, takeOver
-	f.begin(sent, now, a.mayTakeOver)
+	a.begin(ctx, sent)
 	return record, nil
 }
 
-// poll waits until the record is no longer running.
-func (a *attempt) poll(ctx context.Context) (Record, error) {
-	for interval := firstPoll; ; interval = min(2*interval, lastPoll) {
-		if err := wait(ctx, a, time.After(interval)); err != nil {
-			return Record{}, err
+// lookOnly stands in for a claim while no new work may begin. Duplicates of other work are still served.
+func (a *attempt) lookOnly(ctx context.Context, takeOver bool) (Record, error) {
+	if !takeOver {
+		switch record, err := a.d.store.Get(uncancelled, a.id); {
+		case err != nil:
+			return Record{}, a.storeFailed(ctx, err)
+		case record.State != StateAbsent:
+			return record, nil
 		}
-		record, err := a.d.store.Get(a.d.stepContext(a.d.now()), a.id)
-		if err != nil {
-			_ = a.storeFailed(ctx, err) // The work was in progress when last seen, so keep waiting.
-			continue
+	}
+	a.warn(ctx, "dedupe: new keys are refused, because Config.MaxOrphans is reached", ErrOverloaded)
+	return Record{}, ErrOverloaded
+}
+
+// freshen renews a lease whose claim took so long that too little is left to begin on. It returns when the lease was last asked for.
+func (d *Deduper) freshen(lease Lease, sent time.Time) (time.Time, error) {
+	if time.Since(sent) <= lease.Duration/2 {
+		return sent, nil
+	}
+	sent = time.Now()
+	err := d.store.Renew(uncancelled, lease)
+	if err == nil && time.Since(sent) > lease.Duration/2 {
+		err = errors.New("its steps take more than half of Config.Lease")
+	}
+	return sent, err
+}
+
+// begin starts the run of a claim that was sent at the given time.
+func (a *attempt) begin(ctx context.Context, sent time.Time) {
+	d, f := a.d, a.flight
+	r := &run{fenced: a.recovers || a.rerunSafe}
+	r.d, r.lease = d, a.ending.lease
+	r.lost = func(disowned bool) {
+		r.fence()
+		if disowned { // Duplicates must ask the store, and not wait for work that can store nothing.
+			d.flights.land(f, nil)
 		}
-		if err := a.verify(ctx, record); err != nil || record.State != StateRunning {
-			return record, err
-		}
+	}
+	r.detach(ctx)
+	r.start(sent)
+	a.run = r
+	if f.run.Store(r); d.life.Err() != nil { // In this order, Close either sees the run or is seen.
+		r.cancel(ErrClosed)
 	}
 }
 
 // verify checks that a record is one that this attempt may act on.
 func (a *attempt) verify(ctx context.Context, record Record) error {
-	switch {
-	case record.State == StateAbsent:
-		return nil
-	case record.Format != Format:
-		return a.storeFailed(ctx, fmt.Errorf("the record has format %d, and this version reads only format %d: upgrade this server", record.Format, Format))
-	case record.Fingerprint != a.fingerprint:
+	switch err := record.checkFormat(); {
+	case err != nil:
+		return a.storeFailed(ctx, err)
+	case record.State != StateAbsent && record.Fingerprint != a.fingerprint:
 		return ErrKeyReused
 	}
 	return nil
 }
 
-// wait blocks a duplicate, without its permit, until ready or until one of its limits.
-func wait[E any](ctx context.Context, a *attempt, ready <-chan E) error {
-	d := a.d
-	defer d.waiters.Add(-1)
-	if (d.waiters.Add(1)-1)/16 >= int64(d.cfg.MaxWaiters) {
-		return ErrInProgress
+func (r Record) checkFormat() error {
+	if r.State != StateAbsent && r.Format != Format {
+		return fmt.Errorf("the record has format %d, and this version reads only format %d: upgrade this server", r.Format, Format)
 	}
-	if a.patience == nil {
-		a.patience, a.waitingSince = time.NewTimer(d.cfg.MaxWait), d.now()
-	}
-	if a.permit != nil {
-		a.permit.Leave()
-	}
-	select {
-	case <-ready:
-		if ctx.Err() == nil {
-			return nil
-		}
-	case <-ctx.Done():
-	case <-a.patience.C:
-		return ErrInProgress
-	case <-d.closing:
-		return ErrInProgress
-	}
-	return fmt.Errorf("%w: %w", ErrInProgress, ctx.Err())
+	return nil
 }
 
 // finish ends the claim, if one is held, and only then lets the followers go.
 func (a *attempt) finish() {
-	if a.patience != nil {
-		a.patience.Stop()
-	}
-	f := a.flight
-	if f == nil {
+	var forFollowers []byte // Without it, they ask the store.
+	defer func() { a.land(forFollowers) }()
+	r, e := a.run, &a.ending
+	if r == nil {
 		return
 	}
-	defer func() {
-		if shared := a.d.flights.land(f, a.forOthers); a.stored && !shared {
-			a.buffer.recycle(a.ending.outcome)
-		}
-	}()
-	if !a.ending.pending() {
+	r.release()
+	if r.stop(e.step); r.committed.Load() {
 		return
 	}
 
-	f.end(a.ending.step == stepAbandon)
-	if f.committed.Load() {
-		return
-	}
-	switch err := a.d.write(&a.ending); {
-	case err == nil:
-		a.stored = true
+	switch err := a.d.write(uncancelled, e); {
 	case errors.Is(err, ErrNotOwner):
-		a.d.log.Warn(f, "dedupe: work ended after its key was taken over or forgotten", a.attrs()...)
-		a.observe(f, observe.Event{Kind: observe.LostKey})
+		a.warn(r.ctx, "dedupe: work ended after its key was taken over or forgotten", err)
+		a.observe(r.ctx, observe.Event{Kind: observe.LostKey})
 		return
-	default:
-		a.d.log.Warn(f, "dedupe: an outcome could not be stored, and will be tried again", a.attrs(warn.Err(err))...)
-		a.d.postpone(a.flightKey, a.ending)
+	case err != nil:
+		a.warn(r.ctx, "dedupe: an outcome could not be stored, and will be tried again", err)
+		a.d.postpone(a.flightKey, *e)
 	}
-	if a.ending.step == stepAbandon {
-		a.d.log.Warn(f, "dedupe: work ended with an unknown outcome", a.attrs()...)
-		a.observe(f, observe.Event{Kind: observe.LeftUnknown})
+	if e.step == stepAbandon {
+		a.warn(r.ctx, "dedupe: work ended with an unknown outcome", e.cause)
+		a.observe(r.ctx, observe.Event{Kind: observe.LeftUnknown})
 	}
-	// In any other case, followers ask the store.
-	if replayable(a.ending.outcome) {
-		a.forOthers = a.ending.outcome
+	if replayable(e.outcome) {
+		forFollowers = e.outcome
 	}
 }
 
 func (a *attempt) storeFailed(ctx context.Context, err error) error {
-	a.d.log.Warn(ctx, "dedupe: the store failed", a.attrs(warn.Err(err))...)
+	a.warn(ctx, "dedupe: the store failed", err)
 	if errors.Is(err, ErrStoreFull) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrStoreUnavailable, err)
-}
-
-// attrs identifies the record in a warning, without the caller's name or key.
-func (a *attempt) attrs(more ...slog.Attr) []slog.Attr {
-	return append(more, slog.String("method", a.key.Method), slog.String("record", fmt.Sprintf("%x", a.id)))
 }

@@ -40,7 +40,7 @@ func (d *Deduper) postpone(key flightKey, e ending) {
 	if e.mayBeEarly {
 		room /= 2
 	}
-	e.notAfter = d.now() + d.cfg.Lease + d.cfg.TTL
+	e.cause, e.notAfter = nil, time.Now().Add(e.lease.Duration+e.lease.TTL)
 
 	b.mu.Lock()
 	fits := b.size.Load() < room && b.bytes+len(e.outcome) <= maxBacklogBytes
@@ -84,7 +84,7 @@ func (b *backlog) replace(key flightKey, old, next *ending) {
 
 // flushBacklog writes the endings that wait under key. A retry that reaches this
 // process thus never mistakes a key for unknown while the truth is in the queue.
-func (d *Deduper) flushBacklog(key flightKey) error {
+func (d *Deduper) flushBacklog(ctx context.Context, key flightKey) error {
 	b := &d.backlog
 	if b.size.Load() == 0 {
 		return nil
@@ -93,23 +93,23 @@ func (d *Deduper) flushBacklog(key flightKey) error {
 	endings := b.pending[key]
 	b.mu.Unlock()
 	for _, e := range endings {
-		if err := d.retryEnding(key, e); err != nil {
+		if err := d.retryEnding(ctx, key, e); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (d *Deduper) retryEnding(key flightKey, e *ending) error {
-	sent := d.now()
-	err := d.write(e)
+func (d *Deduper) retryEnding(ctx context.Context, key flightKey, e *ending) error {
+	sent := time.Now()
+	err := d.write(ctx, e)
 	early := e.mayBeEarly && errors.Is(err, ErrNotOwner)
 	switch {
-	case early && e.lastLook == 0:
+	case early && e.lastLook.IsZero():
 		again := *e
-		again.lastLook = d.now() + d.cfg.StoreTimeout
+		again.lastLook = time.Now().Add(d.cfg.StoreTimeout)
 		d.backlog.replace(key, e, &again)
-	case early && sent < e.lastLook:
+	case early && sent.Before(e.lastLook):
 	case err == nil || errors.Is(err, ErrNotOwner):
 		d.backlog.replace(key, e, nil)
 	default:
@@ -129,7 +129,7 @@ func (d *Deduper) writeBacklog() {
 		case <-added:
 		case <-due:
 			d.retryBacklog()
-		case <-d.stopped:
+		case <-d.life.Done():
 			return
 		}
 	}
@@ -149,12 +149,12 @@ func (d *Deduper) retryBacklog() {
 			break
 		}
 		for _, e := range endings {
-			switch now := d.now(); {
-			case now > e.notAfter:
+			switch now := time.Now(); {
+			case now.After(e.notAfter):
 				d.backlog.replace(key, e, nil)
-			case now >= e.lastLook:
+			case !now.Before(e.lastLook):
 				writers.Go(func() error {
-					err := d.retryEnding(key, e)
+					err := d.retryEnding(d.life, key, e)
 					if err != nil {
 						failures.Add(1)
 					}

@@ -15,6 +15,7 @@ type Codec[T any] interface {
 }
 
 // JSON is a Codec that replays what encoding/json keeps of a value: its exported fields.
+// A number in a value of type any replays as a json.Number, since a float64 would lose digits.
 type JSON[T any] struct{}
 
 // Append implements Codec.
@@ -26,7 +27,9 @@ func (JSON[T]) Append(dst []byte, value T) ([]byte, error) {
 // Decode implements Codec.
 func (JSON[T]) Decode(data []byte) (T, error) {
 	var value T
-	err := json.Unmarshal(data, &value)
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	err := decoder.Decode(&value)
 	return value, err
 }
 

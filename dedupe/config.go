@@ -17,12 +17,15 @@ const (
 	maxSpan = 50 * 365 * 24 * time.Hour
 	// maxCallerDeadline is how far a caller's deadline can extend WorkTimeout.
 	maxCallerDeadline = 10 * time.Minute
+	// unknownTTL is how long an unknown key lasts at least. It waits for a person, and if it
+	// expired first, the next retry would run the work again.
+	unknownTTL = 30 * 24 * time.Hour
 )
 
 // Config tunes a Deduper. The zero value is safe.
 type Config struct {
-	// TTL is how long a record lasts after it completes, or after its lease ends.
-	// It must outlast every retry of a key. The default is 24 hours.
+	// TTL is how long a record lasts after it completes. It must outlast every retry of a key.
+	// The default is 24 hours. An unknown key lasts 30 days, or one TTL if that is longer.
 	TTL time.Duration
 	// Lease is how long a dead owner holds its keys. The default is 15 seconds, and the least is 50 ms.
 	Lease time.Duration
@@ -34,6 +37,9 @@ type Config struct {
 	// MaxWaiters is how many duplicates may wait on one key in this process. The default
 	// is 1,024. Sixteen times as many may wait on all keys together.
 	MaxWaiters int
+	// MaxOrphans is how many runs may go on after their callers have left. Past it, new keys get
+	// ErrOverloaded, first those of the caller and method that have the most. The default is 1,000.
+	MaxOrphans int
 	// MaxReplyBytes is the size of the largest encoded result that is kept. The default is 4 MiB.
 	MaxReplyBytes int
 	// StoreTimeout is how long one store step may take. The default is 3 seconds.
@@ -53,6 +59,7 @@ func (c *Config) complete() error {
 		setting.Default("WorkTimeout", &c.WorkTimeout, time.Minute),
 		setting.Default("MaxWait", &c.MaxWait, 10*time.Second),
 		setting.Default("MaxWaiters", &c.MaxWaiters, 1024),
+		setting.Default("MaxOrphans", &c.MaxOrphans, 1000),
 		setting.Default("MaxReplyBytes", &c.MaxReplyBytes, 4<<20),
 		setting.Default("StoreTimeout", &c.StoreTimeout, 3*time.Second),
 		setting.Default("CloseTimeout", &c.CloseTimeout, 10*time.Second),

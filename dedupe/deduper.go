@@ -12,23 +12,33 @@ import (
 	"github.com/grpcguard/grpcguard/observe"
 )
 
+// drainInterval is how often a Deduper that is closing looks whether anything is left.
+const drainInterval = 5 * time.Millisecond
+
 // Deduper runs the protocol over a Store. One serves a whole process, and is safe for
 // concurrent use. Close it before its store.
 type Deduper struct {
-	store Store
-	cfg   Config
-	log   *warn.Logger
-	epoch time.Time
+	store   timedStore
+	retains bool // The store is not NoRetention, so the work may write.
+	cfg     Config
+	log     *warn.Logger
+	// errWorkTimeout is the cause with which work is cancelled at its time limit.
+	errWorkTimeout error
 
 	flights flightTable
 	backlog backlog
-	waiters atomic.Int64
-	timeout atomic.Pointer[sharedTimeout]
+	orphans orphans
+	pacer   pacer
+	waiters atomic.Int64 // The duplicates that wait, on all keys.
 
-	closing    chan struct{} // Closed when Close starts: no more work may begin.
-	stopped    chan struct{} // Closed when Close has drained what it can.
+	// open ends when Close or Stop begins: no more work may begin then.
+	open      context.Context
+	closeDoor context.CancelFunc
+	// life ends when they have waited as long as they may. It is the context of all background steps.
+	life       context.Context
+	endLife    context.CancelFunc
 	background sync.WaitGroup
-	close      func() error
+	closed     func() error // Ends life, once, and returns what was left undone.
 }
 
 // New returns a Deduper that keeps its records in store.
@@ -39,22 +49,25 @@ func New(store Store, cfg Config) (*Deduper, error) {
 	if err := cfg.complete(); err != nil {
 		return nil, fmt.Errorf("dedupe: %w", err)
 	}
+	_, forgets := store.(interface{ retainsNothing() })
 	d := &Deduper{
-		store:   store,
+		store:   timedStore{store, cfg.StoreTimeout, cfg.Observer},
+		retains: !forgets,
 		cfg:     cfg,
 		log:     warn.New(cfg.Logger),
-		epoch:   time.Now(),
+		errWorkTimeout: fmt.Errorf("dedupe: the work passed its time limit, which is Config.WorkTimeout (%v) or its caller's later deadline: %w",
+			cfg.WorkTimeout, context.DeadlineExceeded),
 		backlog: backlog{pending: map[flightKey][]*ending{}, added: make(chan struct{}, 1)},
-		closing: make(chan struct{}),
-		stopped: make(chan struct{}),
+		orphans: orphans{limit: int64(cfg.MaxOrphans), held: map[orphanHolder]int64{}},
+		pacer:   pacer{fullAt: map[ID]time.Time{}},
 	}
-	d.close = sync.OnceValue(d.drain)
+	d.open, d.closeDoor = context.WithCancel(context.Background())
+	d.life, d.endLife = context.WithCancel(context.Background())
+	d.closed = sync.OnceValue(d.end)
 	if cfg.Observer != nil {
-		d.store = observedStore{store, d}
 		stop := cfg.Observer.Watch(observe.Backlog, func() float64 { return float64(d.backlog.size.Load()) })
-		d.background.Go(func() { <-d.stopped; stop() })
+		d.background.Go(func() { <-d.life.Done(); stop() })
 	}
-	d.background.Go(d.keepLeases)
 	d.background.Go(d.writeBacklog)
 	return d, nil
 }
@@ -62,55 +75,45 @@ func New(store Store, cfg Config) (*Deduper, error) {
 // Close refuses new calls, and waits up to CloseTimeout for running work to end and for
 // every outcome to reach the store. Work that is still running then is cancelled, and the
 // error counts the keys that may become unknown.
-func (d *Deduper) Close() error { return d.close() }
+func (d *Deduper) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), d.cfg.CloseTimeout)
+	defer cancel()
+	return d.drain(ctx, func() {})
+}
 
-func (d *Deduper) drain() error {
-	close(d.closing)
+// Stop is Close for a program that has no time to let work finish. It cancels the running
+// work at once, and waits until ctx ends for the store to learn how each run ended.
+func (d *Deduper) Stop(ctx context.Context) error { return d.drain(ctx, d.cancelRuns) }
+
+// drain calls meanwhile again and again, until nothing is left to do or ctx ends.
+func (d *Deduper) drain(ctx context.Context, meanwhile func()) error {
+	d.closeDoor()
 	// A flight joins the backlog before it lands, so counting in this order misses none.
-	busy := func() bool { return len(d.flights.all()) > 0 || d.backlog.size.Load() > 0 }
-	for start := d.now(); busy() && d.now()-start < d.cfg.CloseTimeout; {
-		time.Sleep(5 * time.Millisecond)
+	for ctx.Err() == nil && d.life.Err() == nil && (len(d.flights.all()) > 0 || d.backlog.size.Load() > 0) {
+		meanwhile()
+		select {
+		case <-time.After(drainInterval):
+		case <-ctx.Done():
+		}
 	}
-	running, unwritten := d.flights.all(), d.backlog.size.Load()
-	for _, f := range running {
-		f.cancel(errClosed)
-	}
-	close(d.stopped)
+	return d.closed()
+}
+
+func (d *Deduper) end() error {
+	running, unwritten := len(d.flights.all()), d.backlog.size.Load()
+	d.endLife()
+	d.cancelRuns()
 	d.background.Wait()
-	if len(running) > 0 || unwritten > 0 {
-		return fmt.Errorf("dedupe: closed with %d calls running and %d outcomes not stored; their keys may become unknown", len(running), unwritten)
+	if running > 0 || unwritten > 0 {
+		return fmt.Errorf("dedupe: closed with %d calls running and %d outcomes not stored; their keys may become unknown", running, unwritten)
 	}
 	return nil
 }
 
-func (d *Deduper) isClosing() bool {
-	select {
-	case <-d.closing:
-		return true
-	default:
-		return false
+func (d *Deduper) cancelRuns() {
+	for _, f := range d.flights.all() {
+		if r := f.run.Load(); r != nil {
+			r.cancel(ErrClosed)
+		}
 	}
-}
-
-// now reads the monotonic clock.
-func (d *Deduper) now() time.Duration { return time.Since(d.epoch) }
-
-// sharedTimeout is the context of every store step that starts before a given time.
-type sharedTimeout struct {
-	ctx   context.Context
-	until time.Duration
-	_     context.CancelFunc // Never called: steps may be using ctx, and its timer frees it.
-}
-
-// stepContext returns a context for a store step that starts now. No caller can cancel
-// it, and it lasts StoreTimeout or up to an eighth longer. Steps share it, because a
-// timer for each would cost more than a step in memory does.
-func (d *Deduper) stepContext(now time.Duration) context.Context {
-	if shared := d.timeout.Load(); shared != nil && now < shared.until {
-		return shared.ctx
-	}
-	until := now + d.cfg.StoreTimeout/8
-	ctx, cancel := context.WithDeadline(context.Background(), d.epoch.Add(until+d.cfg.StoreTimeout))
-	d.timeout.Store(&sharedTimeout{ctx, until, cancel})
-	return ctx
 }

@@ -3,10 +3,9 @@ package dedupe
 import (
 	"context"
 	"errors"
-	"fmt"
+	"time"
 
-	"github.com/grpcguard/grpcguard/internal/doubt"
-	"github.com/grpcguard/grpcguard/internal/warn"
+	"github.com/grpcguard/grpcguard/internal/effect"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -25,8 +24,9 @@ type Call[T any] struct {
 	// done, and ErrNotDone if it was not and no longer can be: then the work runs. Any
 	// other error leaves the outcome unknown.
 	Recover func(ctx context.Context) (T, error)
-	// RerunSafe lets one caller run the work again when its outcome is unknown. Set it only
-	// if the work passes a DerivedKey to all that it changes, or commits with pgstore.Commit.
+	// RerunSafe lets one caller run the work again when its outcome is unknown, within one TTL
+	// of the key's first run. Set it only if the work passes a DerivedKey to all that it
+	// changes, or commits with pgstore.Commit.
 	RerunSafe bool
 	// Strict leaves the outcome unknown if the work panics, instead of freeing the key. Recover implies it.
 	Strict bool
@@ -54,94 +54,74 @@ type Result[T any] struct {
 // key. Then Do returns that run's result instead, and waits for it if need be.
 //
 // Once the work has begun, the caller cannot cancel it: its context keeps the values of ctx,
-// but has its own time limit. A result is stored before Do returns it. An error frees the
-// key, so that the next call runs, unless it is marked Final or leaves the outcome unknown:
-// it is marked Unknown, is a timeout or a cancellation, or has a method InDoubt that says so.
-// A panic frees the key too, and goes on to this caller alone.
-func Do[T any](ctx context.Context, d *Deduper, call Call[T], work func(ctx context.Context) (T, error)) (Result[T], error) {
+// but has its own time limit. Work in a nested Do is cancelled with the work around it.
+//
+// A result, or an error marked [Final], is stored before Do returns it. Any other error frees
+// the key, so that the next call runs. So does a panic, which goes on to this caller alone.
+// But the key becomes unknown instead if
+//   - we saw the work write: a call through the retrying client that is not a read succeeded
+//     or may have, or a nested Do did its work;
+//   - the error is marked [Unknown], is a timeout or a cancellation, has a method InDoubt that
+//     says so, or comes after the work's context has ended, and is not marked [NotDone];
+//   - this run took over an unknown key, and Recover did not answer [ErrNotDone]. An error
+//     that would have freed the key then comes wrapped in [ErrOutcomeUnknown].
+func Do[T any](ctx context.Context, d *Deduper, call Call[T], work func(ctx context.Context) (T, error)) (result Result[T], err error) {
 	switch {
 	case call.Key.Name == "":
 		return Result[T]{}, errors.New("dedupe: Call.Key.Name is empty")
 	case call.Codec == nil:
 		return Result[T]{}, errors.New("dedupe: Call.Codec is nil")
 	}
-	a := attempt{
-		d:           d,
-		key:         call.Key,
-		flightKey:   flightKey{call.Key.ID(), call.Fingerprint},
-		mayTakeOver: call.Recover != nil || call.RerunSafe,
-		permit:      call.Permit,
+	a := &attempt{
+		d:         d,
+		key:       call.Key,
+		flightKey: flightKey{call.Key.ID(), call.Fingerprint},
+		recovers:  call.Recover != nil,
+		rerunSafe: call.RerunSafe,
+		permit:    call.Permit,
+	}
+	if outer := effect.LogOf(ctx); outer != nil && d.retains {
+		// To the work around it, this call is a write until it proves to be none.
+		outer.Write()
+		defer func() {
+			if a.changedNothing(result.Replayed, err) {
+				outer.Retract()
+			}
+		}()
 	}
 	// Deferred, so that a panic or a Goexit at any point ends the claim and wakes the waiters.
 	defer a.finish()
 
 	outcome, err := a.acquire(ctx)
-	if a.patience != nil {
-		a.observe(ctx, observe.Event{Kind: observe.Waited, Duration: d.now() - a.waitingSince})
+	if !a.waitingSince.IsZero() {
+		a.observe(ctx, observe.Event{Kind: observe.Waited, Duration: time.Since(a.waitingSince)})
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return Result[T]{}, a.refused(ctx, err)
+	case outcome != nil:
+		return replay(ctx, a, call.Codec, outcome)
 	}
-	if outcome != nil {
-		result, err := replay(ctx, d, call.Codec, outcome)
-		if !result.Replayed {
-			return result, a.refused(ctx, err)
-		}
+	defer d.orphans.watch(ctx, call.Key)()
+	return execute(a, &call, work)
+}
+
+// changedNothing reports whether a call that has ended proves that nothing was done under its key.
+func (a *attempt) changedNothing(replayed bool, err error) bool {
+	if a.run != nil {
+		return a.ending.step == stepRelease
+	}
+	return !replayed && effect.MarkOf(err) != effect.Unknown && !errors.Is(err, ErrKeyReused)
+}
+
+func replay[T any](ctx context.Context, a *attempt, codec Codec[T], outcome []byte) (Result[T], error) {
+	result, err := decode(codec, outcome)
+	if result.Replayed {
 		a.observe(ctx, observe.Event{Kind: observe.Replayed})
 		return result, err
 	}
-	a.flight.codec = call.Codec
-	return run(&a, &call, work)
-}
-
-// run does the work under a claim. At each point, a.ending is what must become
-// of the claim if the next call out never returns.
-func run[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)) (Result[T], error) {
-	ctx := a.flight
-	// An earlier run that may have happened keeps the key from being freed.
-	earlierInDoubt := a.tookOver
-	if a.tookOver {
-		a.observe(ctx, observe.Event{Kind: observe.TookOver})
-	} else {
-		a.observe(ctx, observe.Event{Kind: observe.Claimed})
+	if errors.Is(err, errUndecodable) {
+		a.warn(ctx, "dedupe: a stored result could not be decoded", err)
 	}
-
-	if a.tookOver && call.Recover != nil {
-		switch value, err := call.Recover(ctx); {
-		case err == nil || isFinal(err):
-			keep(a, call.Codec, value, err)
-			return Result[T]{Value: value, Replayed: true}, err
-		case errors.Is(err, ErrNotDone) && !doubt.In(err):
-			earlierInDoubt = false
-		case !call.RerunSafe:
-			a.d.log.Warn(ctx, "dedupe: Recover could not tell the outcome", a.attrs(warn.Err(err))...)
-			return Result[T]{}, a.refused(ctx, fmt.Errorf("%w: Recover: %w", ErrOutcomeUnknown, err))
-		}
-		if err := ctx.check(); err != nil {
-			// Recover used up the time or lost the lease, so the next attempt starts afresh.
-			return Result[T]{}, a.refused(ctx, fmt.Errorf("%w: %w", ErrInProgress, err))
-		}
-	}
-
-	a.ending.giveUp(earlierInDoubt || call.Strict || call.Recover != nil)
-	value, err := work(ctx)
-	if err == nil || isFinal(err) {
-		keep(a, call.Codec, value, err)
-		return Result[T]{Value: value}, err
-	}
-	a.ending.giveUp(earlierInDoubt || doubt.In(err) || ctx.Err() != nil)
-	if ctx.fenced && errors.Is(ctx.check(), ErrNotOwner) {
-		// The work was stopped for another to take over, and a retry gets that one's result.
-		err = fmt.Errorf("%w: %w: %w", ErrInProgress, ErrNotOwner, err)
-	}
-	return Result[T]{Value: value}, err
-}
-
-// keep makes a result or a final error the claim's ending.
-func keep[T any](a *attempt, codec Codec[T], value T, final error) {
-	a.ending.complete(outcomeNotKept) // The work is done, even if the codec panics.
-	if !a.flight.committed.Load() {
-		a.buffer = buffers.Get().(*buffer)
-		a.ending.complete(encode(a.flight, a.buffer.empty, codec, value, final))
-	}
+	return result, a.refused(ctx, err)
 }

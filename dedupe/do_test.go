@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"runtime"
 	"strings"
@@ -103,6 +104,10 @@ func TestHowTheWorkEndsDecidesTheKey(t *testing.T) {
 		"Goexit":                      {work: exits},
 		"a panic, when strict":        {work: panics, strict: true, unknown: true},
 		"Goexit, when strict":         {work: exits, strict: true, unknown: true},
+		"a timeout that did nothing":  {work: fail(fmt.Errorf("lookup: %w", dedupe.NotDone(context.DeadlineExceeded)))},
+		"nothing, past its timeout":   {work: after(3*time.Second, "", dedupe.NotDone(failure))},
+		"nothing, beside a timeout":   {work: fail(errors.Join(dedupe.NotDone(failure), context.DeadlineExceeded)), unknown: true},
+		"a nested reply not kept":     {work: fail(dedupe.ErrReplyNotKept), unknown: true},
 		"a marked error":              {work: fail(fmt.Errorf("charge: %w", dedupe.Unknown(failure))), unknown: true},
 		"a timeout":                   {work: fail(context.DeadlineExceeded), unknown: true},
 		"a socket's timeout":          {work: fail(os.ErrDeadlineExceeded), unknown: true},
@@ -260,6 +265,38 @@ func TestTheWorkHasItsOwnTimeLimit(t *testing.T) {
 func untilCancelled(ctx context.Context) (string, error) {
 	<-ctx.Done()
 	return "", context.Cause(ctx)
+}
+
+func TestAnUnknownOutcomeNamesItsCause(t *testing.T) {
+	for cause, fn := range map[string]work{
+		"Config.WorkTimeout (1m0s)": func(ctx context.Context) (string, error) { <-ctx.Done(); return "", ctx.Err() },
+		"the processor hung up":     after(0, "", dedupe.Unknown(errors.New("the processor hung up"))),
+		"panicked":                  func(context.Context) (string, error) { panic("bug") },
+	} {
+		simulate(t, func(w *world) {
+			var log strings.Builder
+			c := keyed("k")
+			c.Strict = true
+			got := w.replica(dedupe.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}).do(c, fn).wait()
+			if !strings.Contains(log.String(), cause) || !got.panicked && !strings.Contains(got.err.Error(), cause) {
+				w.Errorf("the error %v or the log lacks %q: %s", got.err, cause, &log)
+			}
+		})
+	}
+}
+
+func TestJSONReplaysEveryDigit(t *testing.T) {
+	simulate(t, func(w *world) {
+		r, c := w.replica(dedupe.Config{}), dedupe.Call[map[string]any]{Key: keyed("k").Key, Codec: dedupe.JSON[map[string]any]{}}
+		for range 2 {
+			got, err := dedupe.Do(w.Context(), r.Deduper, c, func(context.Context) (map[string]any, error) {
+				return map[string]any{"id": int64(1152921504606846977), "fees": []any{0.1}}, nil
+			})
+			if text := fmt.Sprint(got.Value); err != nil || text != "map[fees:[0.1] id:1152921504606846977]" {
+				w.Errorf("got %s, %v", text, err)
+			}
+		}
+	})
 }
 
 func TestARecordLastsOneTTL(t *testing.T) {

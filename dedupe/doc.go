@@ -6,16 +6,15 @@
 //
 //	          claim                 success, or a Final error
 //	absent ──────────▶ running ──────────────────────────────▶ done ──▶ expires
-//	   ▲                │  │ ▲
-//	   └──── error ─────┘  │ └─ taken over, if the Call has Recover or is RerunSafe
-//	                       ▼                │
-//	                    unknown ────────────┘
-//	      (a timeout, an Unknown error, or the owner died)
+//	   ▲                │  │ ▲                                   ▲
+//	   └─ not done ─────┘  │ └─ taken over, by Recover or        │
+//	   ▲                   ▼    a safe rerun                     │
+//	   └──── Forget ─── unknown ─────────── Resolve ─────────────┘
 //
 // A claim is a lease, which is renewed while the work runs. If the work may have
 // happened but nobody recorded how it ended, the outcome is unknown, and it is never
 // run again on a guess: duplicates get [ErrOutcomeUnknown] unless the [Call] says how
-// to go on.
+// to go on. [Do] says which errors free a key.
 //
 // [MemoryStore] serves one process. The subpackages hold durable and shared stores,
 // and dedupetest checks your own. Over [NoRetention], Do only merges calls that

@@ -1,17 +1,21 @@
 package dedupe
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // ending is the store step that ends a claim.
 type ending struct {
 	step    step
 	lease   Lease
-	outcome []byte
+	outcome []byte // For stepComplete.
+	cause   error  // For stepAbandon: why the outcome is unknown.
 
 	// In the backlog:
-	mayBeEarly bool          // It undoes a claim that may still be on its way to the store.
-	lastLook   time.Duration // When that claim has had time to arrive, once the store has answered.
-	notAfter   time.Duration // When the record has expired anyway.
+	mayBeEarly bool      // It undoes a claim that may still be on its way to the store.
+	lastLook   time.Time // When that claim has had time to arrive, once the store has answered.
+	notAfter   time.Time // When the record has expired anyway.
 }
 
 type step uint8
@@ -23,26 +27,35 @@ const (
 	stepComplete      // It happened: store the outcome.
 )
 
-func (e *ending) pending() bool { return e.step != stepNone }
-
 func (e *ending) complete(outcome []byte) { e.step, e.outcome = stepComplete, outcome }
 
-func (e *ending) giveUp(mayHaveHappened bool) {
-	e.step = stepRelease
+// giveUp ends the claim with no outcome, because of cause.
+func (e *ending) giveUp(mayHaveHappened bool, cause error) {
+	e.step, e.cause = stepRelease, cause
 	if mayHaveHappened {
 		e.step = stepAbandon
 	}
 }
 
-func (d *Deduper) write(e *ending) error {
-	ctx, lease := d.stepContext(d.now()), e.lease
-	switch e.step {
+func (d *Deduper) write(ctx context.Context, e *ending) error {
+	switch lease := e.lease; e.step {
 	case stepComplete:
-		return d.store.Complete(ctx, lease, e.outcome)
+		return d.store.Complete(ctx, d.forDone(lease), e.outcome)
 	case stepAbandon:
 		lease.Duration = 0
 		return d.store.Renew(ctx, lease)
 	default:
 		return d.store.Release(ctx, lease)
 	}
+}
+
+// lease returns the lease of a run. Its TTL is that of an unknown key, which is what the record becomes if the run's process dies.
+func (d *Deduper) lease(id ID, owner Token) Lease {
+	return Lease{ID: id, Owner: owner, Duration: d.cfg.Lease, TTL: max(d.cfg.TTL, unknownTTL)}
+}
+
+// forDone returns lease as Store.Complete needs it.
+func (d *Deduper) forDone(lease Lease) Lease {
+	lease.TTL = d.cfg.TTL
+	return lease
 }

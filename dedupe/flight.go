@@ -1,11 +1,10 @@
 package dedupe
 
 import (
-	"context"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // flightKey includes the fingerprint, so that only equal requests share a flight.
@@ -15,38 +14,15 @@ type flightKey struct {
 	fingerprint Fingerprint
 }
 
-// flight is all the calls for one request that overlap in this process. Its leader
-// talks to the store and runs the work, and the others follow. It is also the work's context.
+// flight is all the calls for one request that overlap in this process, as in a single-flight
+// group. Its leader talks to the store and runs the work, and the others follow.
 type flight struct {
-	flightKey
-	d     *Deduper
-	owner Token
+	key       flightKey
+	followers atomic.Int64
+	run       atomic.Pointer[run] // Set once the leader has begun the work.
 
-	followers atomic.Int32
-	landed    chan struct{} // Made by the first follower, under the shard's lock.
-	outcome   []byte        // Set before landed is closed.
-
-	// The lease, which the leader shares with keepLeases.
-	running        atomic.Bool
-	fenced         bool         // Another caller may take the key over. Set before running.
-	leaseStart     atomic.Int64 // When the last claim or renewal that succeeded was sent.
-	leaseStartWall atomic.Int64 // The same, on the wall clock.
-	renewing       atomic.Bool
-	abandoned      atomic.Bool // The work ended with an unknown outcome.
-	committed      atomic.Bool // The work completed its own record.
-	disowned       atomic.Bool
-
-	// The work's context.
-	parent context.Context
-	codec  any // The call's Codec[T], for CompleteWith, which alone knows T again.
-	began  time.Duration
-	timed  atomic.Pointer[timedContext]
-}
-
-func (f *flight) is(key flightKey) bool { return f.flightKey == key }
-
-func (f *flight) lease() Lease {
-	return Lease{ID: f.id, Owner: f.owner, Duration: f.d.cfg.Lease, TTL: f.d.cfg.TTL}
+	landed  chan struct{} // Closed when the leader has finished.
+	outcome []byte        // What the followers get, if anything. Set before landed is closed.
 }
 
 // flightTable holds the flights that have not landed: at most one for each call of Do in progress.
@@ -54,49 +30,57 @@ type flightTable [64]flightShard
 
 type flightShard struct {
 	mu      sync.Mutex
-	flights sparseMap[flightKey, *flight]
-	_       [40]byte // Fills a cache line.
+	flights map[flightKey]*flight
 }
 
-func (t *flightTable) lock(id ID) *flightShard {
-	shard := &t[int(id[0])%len(t)]
+func (t *flightTable) lock(key flightKey) *flightShard {
+	shard := &t[int(key.id[0])%len(t)]
 	shard.mu.Lock()
 	return shard
 }
 
 // join returns the flight for key, and whether the caller made it and so leads it.
-func (t *flightTable) join(ctx context.Context, d *Deduper, key flightKey) (f *flight, leads bool) {
-	shard := t.lock(key.id)
+func (t *flightTable) join(key flightKey) (f *flight, leads bool) {
+	shard := t.lock(key)
 	defer shard.mu.Unlock()
-	if f := shard.flights.get(key); f != nil {
-		if f.landed == nil {
-			f.landed = make(chan struct{})
-		}
+	if f := shard.flights[key]; f != nil {
 		return f, false
 	}
-	f = &flight{flightKey: key, d: d, owner: newToken(), parent: ctx}
-	shard.flights.add(f.flightKey, f)
+	if shard.flights == nil {
+		shard.flights = map[flightKey]*flight{}
+	}
+	f = &flight{key: key, landed: make(chan struct{})}
+	shard.flights[key] = f
 	return f, true
 }
 
 // land removes a flight, so that no call joins it any more, and wakes its followers.
-// It reports whether it gave outcome to any, and does nothing the second time.
-func (t *flightTable) land(f *flight, outcome []byte) bool {
-	shard := t.lock(f.id)
+// It does nothing the second time.
+func (t *flightTable) land(f *flight, outcome []byte) {
+	shard := t.lock(f.key)
 	defer shard.mu.Unlock()
-	if !shard.flights.remove(f.flightKey, f) || f.landed == nil {
-		return false
+	if shard.flights[f.key] == f {
+		delete(shard.flights, f.key)
+		f.outcome = outcome
+		close(f.landed)
 	}
-	f.outcome = outcome
-	close(f.landed)
-	return true
+}
+
+// runOf returns the work that this process is doing for key, or nil.
+func (t *flightTable) runOf(key flightKey) *run {
+	shard := t.lock(key)
+	defer shard.mu.Unlock()
+	if f := shard.flights[key]; f != nil {
+		return f.run.Load()
+	}
+	return nil
 }
 
 func (t *flightTable) all() []*flight {
 	var all []*flight
 	for i := range t {
 		t[i].mu.Lock()
-		all = slices.AppendSeq(all, t[i].flights.all)
+		all = slices.AppendSeq(all, maps.Values(t[i].flights))
 		t[i].mu.Unlock()
 	}
 	return all

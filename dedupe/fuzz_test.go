@@ -3,11 +3,11 @@ package dedupe_test
 import (
 	"bytes"
 	"crypto/sha256"
-	"errors"
 	"testing"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/internal/storetest"
+	"github.com/grpcguard/grpcguard/internal/effect"
 )
 
 func FuzzKeyRoundTrip(f *testing.F) {
@@ -55,12 +55,12 @@ func FuzzStoredOutcome(f *testing.F) {
 		simulate(t, func(w *world) {
 			storetest.Complete(w.T, w.store, "k", string([]byte{kind})+payload)
 			got := w.replica(dedupe.Config{}).do(storetest.Call("k"), reply("ran")).wait()
-			switch marked, _ := errors.AsType[*dedupe.MarkedError](got.err); {
+			switch {
 			case kind == 'r':
 				got.want(payload, true)
 			case kind != 'e':
 				got.wantErr(dedupe.ErrReplyNotKept)
-			case marked == nil || !marked.Final || marked.Error() != payload || !got.Replayed:
+			case effect.MarkOf(got.err) != effect.Final || got.err.Error() != payload || !got.Replayed:
 				w.Errorf("got %+v, %v; want the final error %q", got.Result, got.err, payload)
 			}
 			w.wantRuns(0)

@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"math/rand/v2"
 )
 
 // Format is the version of all that a record holds: its id, its fingerprint and its outcome.
@@ -26,9 +25,6 @@ type ID [sha256.Size]byte
 // Fingerprint identifies a request, so that a key cannot be reused for another one.
 // Use sha256.Sum256 over an encoding of the request that never varies.
 type Fingerprint [sha256.Size]byte
-
-// Token identifies one claim on a record.
-type Token [16]byte
 
 // ID returns the address of the key's record.
 func (k Key) ID() ID {
@@ -64,11 +60,4 @@ func (k Key) append(b []byte) []byte {
 		b = append(binary.AppendUvarint(b, uint64(len(part))), part...)
 	}
 	return b
-}
-
-// newToken must be unique, not secret. The runtime's generator is ChaCha8, seeded by the system.
-func newToken() (t Token) {
-	binary.LittleEndian.PutUint64(t[:8], rand.Uint64())
-	binary.LittleEndian.PutUint64(t[8:], rand.Uint64())
-	return t
 }

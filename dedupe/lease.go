@@ -1,132 +1,122 @@
 package dedupe
 
 import (
-	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/grpcguard/grpcguard/internal/warn"
 )
 
-// A lease is divided into eighths. keepLeases wakes once in each, so a renewal is sent by
-// the third, and an owner that cannot renew has cancelled its work by the seventh. The
-// last eighth is the margin for a store's clock that runs faster than ours.
-const (
-	leaseTicks  = 8
-	renewAfter  = 2
-	cancelAfter = 6
-)
-
-// CheckLease returns nil if the work in ctx may still act: its context is live, and by
-// this process's clock nobody can have taken its key over.
+// keeper renews the lease of one run, and says when that lease can no longer be trusted.
 //
-// A process can be paused between any two lines, so the answer is a fence only while the
-// work holds a lock that Recover takes too, such as the write lock of the transaction in
-// which it acts. Then Recover, finding nothing, can safely answer ErrNotDone.
-func CheckLease(ctx context.Context) error {
-	f, err := flightOf(ctx)
-	if err != nil {
-		return err
-	}
-	return f.check()
+// With the default lease of 15 s, it renews 3.75 s after the last step that succeeded, and tries
+// again every 1.9 s. After 11.25 s with no success it gives the lease up as lost. The last quarter
+// is the margin for a store whose clock runs faster than ours, and for the work to stop.
+type keeper struct {
+	d     *Deduper
+	lease Lease
+	// lost is called when the lease runs low, and with disowned when the store says that the
+	// record is no longer ours. It may be called more than once.
+	lost func(disowned bool)
+
+	mu        sync.Mutex
+	confirmed time.Time // When the last claim or renewal that succeeded was sent.
+	disowned  bool
+	ended     step // How the run ended, or stepNone while it goes on.
+	renewal   *time.Timer
+	alarm     *time.Timer // Calls lost, unless a renewal succeeds first. Most runs end before they need one.
 }
 
-func (f *flight) check() error {
-	// Even work that allows no takeover can suffer one, from a replica that is set up otherwise.
-	if f.disowned.Load() || f.leaseAge(time.Now()) >= cancelAfter {
-		f.fence()
-		return ErrNotOwner
-	}
-	if f.Err() == nil {
-		return nil
-	}
-	return context.Cause(f)
+func (k *keeper) renewAfter() time.Duration { return k.lease.Duration / 4 }
+func (k *keeper) retryAfter() time.Duration { return k.lease.Duration / 8 }
+func (k *keeper) trustFor() time.Duration   { return k.lease.Duration / 4 * 3 }
+
+// start begins to keep a lease that was asked for at sent.
+func (k *keeper) start(sent time.Time) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.confirmed = sent
+	k.renewal = time.AfterFunc(k.renewAfter()-time.Since(sent), k.renew)
 }
 
-// fence cancels work that another caller may take over. Other work is best left to finish.
-func (f *flight) fence() {
-	if f.fenced {
-		f.cancel(ErrNotOwner)
-	}
-}
-
-// begin starts the work's clock, and the renewal of a lease that was asked for at sent.
-func (f *flight) begin(sent time.Time, now time.Duration, fenced bool) {
-	f.began, f.fenced = now, fenced
-	f.leasedAt(sent)
-	f.running.Store(true)
-}
-
-func (f *flight) leasedAt(sent time.Time) {
-	f.leaseStart.Store(int64(sent.Sub(f.d.epoch)))
-	f.leaseStartWall.Store(sent.UnixNano())
-}
-
-// end stops the renewals and ends the work's context.
-func (f *flight) end(abandoned bool) {
-	if abandoned {
-		f.abandoned.Store(true)
-	}
-	f.running.Store(false)
-	f.cancel(nil)
-}
-
-// leaseAge returns how many ticks of the lease are used up, at most. It believes the clock
-// that has moved more, since the monotonic one stands still while the machine is suspended.
-func (f *flight) leaseAge(now time.Time) int64 {
-	elapsed := max(int64(now.Sub(f.d.epoch))-f.leaseStart.Load(), now.UnixNano()-f.leaseStartWall.Load())
-	return elapsed / int64(f.d.cfg.Lease/leaseTicks)
-}
-
-// keepLeases renews the lease of all running work, so that short work costs no timer and no goroutine.
-func (d *Deduper) keepLeases() {
-	ticker := time.NewTicker(d.cfg.Lease / leaseTicks)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-		case <-d.stopped:
-			return
-		}
-		now := time.Now()
-		for _, f := range d.flights.all() {
-			if !f.running.Load() {
-				continue
-			}
-			age := f.leaseAge(now)
-			if age >= cancelAfter {
-				f.fence()
-			}
-			if age >= renewAfter && f.renewing.CompareAndSwap(false, true) {
-				d.background.Go(f.renew)
-			}
-		}
+// stop ends the renewals of a run that ends with this step.
+func (k *keeper) stop(ended step) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.ended = ended
+	k.renewal.Stop()
+	if k.alarm != nil {
+		k.alarm.Stop()
 	}
 }
 
-func (f *flight) renew() {
-	defer f.renewing.Store(false)
-	d, sent := f.d, time.Now()
-	switch err := d.store.Renew(d.stepContext(sent.Sub(d.epoch)), f.lease()); {
-	case err == nil && f.abandoned.Load():
-		// The renewal may have landed after the lease was ended. If this fails, the lease runs out by itself.
-		_ = d.write(&ending{step: stepAbandon, lease: f.lease()})
-	case err == nil:
-		f.leasedAt(sent)
-	case errors.Is(err, ErrNotOwner):
-		f.disown()
-	default:
-		d.log.Warn(f, "dedupe: a lease could not be renewed", warn.Err(err))
-	}
+// held reports whether, by this process's clocks, nobody can have taken the key over.
+func (k *keeper) held() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return !k.disowned && k.age() < k.trustFor()
 }
 
-// disown cuts running work off from a record that is no longer its own, so that
-// new calls and its followers ask the store instead of waiting for it.
-func (f *flight) disown() {
-	if !f.running.Load() {
+// age believes the clock that has moved more, since the monotonic one stands still while the machine is suspended.
+func (k *keeper) age() time.Duration {
+	now := time.Now()
+	return max(now.Sub(k.confirmed), now.Round(0).Sub(k.confirmed))
+}
+
+// disown notes that the store has another owner for the record, or none.
+func (k *keeper) disown() {
+	k.mu.Lock()
+	k.disowned = true
+	k.mu.Unlock()
+	k.lost(true)
+}
+
+// renew runs on a timer's goroutine, and sets that timer again.
+func (k *keeper) renew() {
+	if !k.armAlarm() {
 		return
 	}
-	f.disowned.Store(true)
-	f.fence()
-	f.d.flights.land(f, nil)
+	sent := time.Now()
+	err := k.d.store.Renew(k.d.life, k.lease)
+	switch ended := k.schedule(sent, err); {
+	case ended == stepAbandon && err == nil:
+		// The renewal may have landed after the lease was ended. If this fails, the lease runs out by itself.
+		_ = k.d.write(k.d.life, &ending{step: stepAbandon, lease: k.lease})
+	case ended != stepNone || err == nil:
+	case errors.Is(err, ErrNotOwner):
+		k.disown()
+	default:
+		k.d.log.Warn(k.d.life, "dedupe: a lease could not be renewed", warn.Err(err))
+	}
+}
+
+// armAlarm reports whether a renewal is still wanted. The alarm has a timer of its own, since that renewal may hang.
+func (k *keeper) armAlarm() bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.ended != stepNone || k.d.life.Err() != nil {
+		return false
+	}
+	if k.alarm == nil {
+		k.alarm = time.AfterFunc(k.trustFor()-k.age(), func() { k.lost(false) })
+	}
+	return true
+}
+
+// schedule plans what follows a renewal that ended in err, and returns how the run has ended meanwhile, if it has.
+func (k *keeper) schedule(sent time.Time, err error) (ended step) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.ended != stepNone || errors.Is(err, ErrNotOwner):
+	case err == nil:
+		k.confirmed = sent
+		k.alarm.Stop()
+		k.alarm = nil
+		k.renewal.Reset(k.renewAfter() - time.Since(sent))
+	default:
+		k.renewal.Reset(k.retryAfter() - time.Since(sent))
+	}
+	return k.ended
 }

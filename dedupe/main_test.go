@@ -1,6 +1,7 @@
 package dedupe_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -56,7 +57,7 @@ type replica struct {
 
 func (w *world) replica(cfg dedupe.Config) replica {
 	l := &link{Store: w.store}
-	cfg.Logger = slog.New(slog.NewTextHandler(w.Output(), nil))
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.NewTextHandler(w.Output(), nil)))
 	d, err := dedupe.New(l, cfg)
 	if err != nil {
 		w.Fatal(err)

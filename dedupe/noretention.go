@@ -9,6 +9,8 @@ import (
 // overlap in one process, and runs every later call afresh. Use it for reads only.
 type NoRetention struct{}
 
+func (NoRetention) retainsNothing() {}
+
 // Claim always wins.
 func (NoRetention) Claim(_ context.Context, claim Claim) (Record, error) {
 	return Record{State: StateRunning, Format: Format, Owner: claim.Owner, Fingerprint: claim.Fingerprint}, nil

@@ -3,8 +3,10 @@ package dedupe
 import (
 	"context"
 	"errors"
-	"time"
+	"fmt"
+	"log/slog"
 
+	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -17,6 +19,7 @@ var reasons = []struct {
 	{ErrReplyNotKept, "REPLY_NOT_KEPT"},
 	{ErrKeyReused, "KEY_REUSED"},
 	{ErrInProgress, "KEY_IN_PROGRESS"},
+	{ErrOverloaded, "OVERLOADED"},
 	{ErrStoreFull, "STORE_FULL"},
 	{ErrStoreUnavailable, "STORE_UNAVAILABLE"},
 }
@@ -28,7 +31,7 @@ func (a *attempt) observe(ctx context.Context, event observe.Event) {
 	}
 }
 
-// refused reports why the call's work did not run, and returns err.
+// refused reports why the call got no result, and returns err.
 func (a *attempt) refused(ctx context.Context, err error) error {
 	if a.d.cfg.Observer == nil {
 		return err
@@ -42,41 +45,7 @@ func (a *attempt) refused(ctx context.Context, err error) error {
 	return err
 }
 
-// observedStore times the steps of the protocol. A Deduper with no Observer does without it.
-type observedStore struct {
-	Store
-	d *Deduper
-}
-
-func (s observedStore) report(ctx context.Context, step string, start time.Duration, err *error) {
-	kind := observe.StoreAnswered
-	if *err != nil && !errors.Is(*err, ErrNotOwner) {
-		kind = observe.StoreFailed
-	}
-	s.d.cfg.Observer.Observe(ctx, observe.Event{Kind: kind, Detail: step, Duration: s.d.now() - start})
-}
-
-func (s observedStore) Claim(ctx context.Context, claim Claim) (_ Record, err error) {
-	defer s.report(ctx, "claim", s.d.now(), &err)
-	return s.Store.Claim(ctx, claim)
-}
-
-func (s observedStore) Renew(ctx context.Context, lease Lease) (err error) {
-	defer s.report(ctx, "renew", s.d.now(), &err)
-	return s.Store.Renew(ctx, lease)
-}
-
-func (s observedStore) Complete(ctx context.Context, lease Lease, outcome []byte) (err error) {
-	defer s.report(ctx, "complete", s.d.now(), &err)
-	return s.Store.Complete(ctx, lease, outcome)
-}
-
-func (s observedStore) Release(ctx context.Context, lease Lease) (err error) {
-	defer s.report(ctx, "release", s.d.now(), &err)
-	return s.Store.Release(ctx, lease)
-}
-
-func (s observedStore) Get(ctx context.Context, id ID) (_ Record, err error) {
-	defer s.report(ctx, "get", s.d.now(), &err)
-	return s.Store.Get(ctx, id)
+// warn logs a warning with its cause. It names the record by its id, and not by the caller's name or key.
+func (a *attempt) warn(ctx context.Context, message string, cause error) {
+	a.d.log.Warn(ctx, message, warn.Err(cause), slog.String("method", a.key.Method), slog.String("record", fmt.Sprintf("%x", a.id)))
 }

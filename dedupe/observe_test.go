@@ -23,7 +23,7 @@ func TestTheObserverSeesEachTurnOfAKey(t *testing.T) {
 		rerun := keyed("lost")
 		rerun.RerunSafe = true
 		forgotten := r.do(rerun, after(time.Second, "late", nil))
-		_ = r.Forget(w.Context(), rerun.Key)
+		_ = w.store.Forget(w.Context(), rerun.Key.ID())
 		forgotten.wait()
 
 		r.set(stalled)

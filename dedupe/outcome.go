@@ -1,12 +1,8 @@
 package dedupe
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"sync"
-
-	"github.com/grpcguard/grpcguard/internal/warn"
 )
 
 // A stored outcome is one of these bytes and then its payload.
@@ -16,43 +12,31 @@ const (
 	kindNotKept = 'n' // Nothing.
 )
 
+// outcomeRoom is the room with which an outcome's buffer begins. Most replies to a write fit.
+const outcomeRoom = 256
+
 var outcomeNotKept = []byte{kindNotKept}
 
 func replayable(outcome []byte) bool { return len(outcome) > 0 && outcome[0] != kindNotKept }
 
-// encode returns the outcome to store for a flight's result or final error.
-func encode[T any](f *flight, dst []byte, codec Codec[T], value T, final error) (outcome []byte) {
-	var err error
+// encode returns the outcome to store for a result, or for a final error if there is one.
+func encode[T any](codec Codec[T], value T, final error, limit int) (outcome []byte, err error) {
 	if final != nil {
-		outcome = append(append(dst, kindError), final.Error()...)
-	} else {
-		outcome, err = codec.Append(append(dst, kindResult), value)
+		outcome = append([]byte{kindError}, final.Error()...)
+	} else if outcome, err = codec.Append(append(make([]byte, 0, outcomeRoom), kindResult), value); err != nil {
+		return nil, err
 	}
-	if size, limit := len(outcome)-1, f.d.cfg.MaxReplyBytes; err == nil && size > limit {
-		err = fmt.Errorf("it takes %d bytes, and Config.MaxReplyBytes is %d", size, limit)
+	if size := len(outcome) - 1; size > limit {
+		return nil, fmt.Errorf("it takes %d bytes, and Config.MaxReplyBytes is %d", size, limit)
 	}
-	if err != nil {
-		f.d.log.Warn(f, "dedupe: a result was not kept", warn.Err(err))
-		return outcomeNotKept
-	}
-	return outcome
+	return outcome, nil
 }
 
-// buffer is room for an outcome, which is used again once nothing refers to that outcome.
-type buffer struct{ empty []byte }
+// errUndecodable is an ErrReplyNotKept. The work is done, so it must not look like a refusal after which it could be tried afresh.
+var errUndecodable = fmt.Errorf("%w: the stored one cannot be decoded", ErrReplyNotKept)
 
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
-// recycle keeps the room that outcome took, if b is not nil.
-func (b *buffer) recycle(outcome []byte) {
-	const largest = 64 << 10
-	if b != nil && replayable(outcome) && cap(outcome) <= largest {
-		b.empty = outcome[:0]
-		buffers.Put(b)
-	}
-}
-
-func replay[T any](ctx context.Context, d *Deduper, codec Codec[T], outcome []byte) (Result[T], error) {
+// decode returns the result or the Final error in a stored outcome, or else ErrReplyNotKept.
+func decode[T any](codec Codec[T], outcome []byte) (Result[T], error) {
 	err := errors.New("its kind is not known")
 	if len(outcome) > 0 {
 		switch kind, payload := outcome[0], outcome[1:]; kind {
@@ -67,7 +51,5 @@ func replay[T any](ctx context.Context, d *Deduper, codec Codec[T], outcome []by
 			}
 		}
 	}
-	// The work is done, so this must not look like a refusal after which it could be tried afresh.
-	d.log.Warn(ctx, "dedupe: a stored result could not be decoded", warn.Err(err))
-	return Result[T]{}, fmt.Errorf("%w: the stored one cannot be decoded: %w", ErrReplyNotKept, err)
+	return Result[T]{}, fmt.Errorf("%w: %w", errUndecodable, err)
 }

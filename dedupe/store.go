@@ -25,7 +25,7 @@ type Store interface {
 	// A Duration of zero makes the record unknown at once.
 	Renew(ctx context.Context, lease Lease) error
 	// Complete makes the record done, with an outcome that is never empty, and makes it expire TTL from now.
-	// The caller reuses the outcome's bytes once Complete has returned nil.
+	// The caller may reuse the outcome's bytes once Complete has returned nil.
 	Complete(ctx context.Context, lease Lease, outcome []byte) error
 	// Release deletes the record.
 	Release(ctx context.Context, lease Lease) error
@@ -44,7 +44,7 @@ type Lease struct {
 	Owner Token
 	// Duration is how long the lease lasts from a Claim or a Renew.
 	Duration time.Duration
-	// TTL is how long the record outlives its completion, or else its lease.
+	// TTL is how long the record outlives its completion, or else its lease. Each step has its own.
 	TTL time.Duration
 }
 
@@ -55,6 +55,9 @@ type Claim struct {
 	Key         Key
 	Fingerprint Fingerprint
 	TakeOver    bool
+	// DoneTTL, if set, is the TTL that Complete will be given, which is often far shorter than the
+	// lease's. It is only a hint, for a store that plans a record's deletion when it is claimed.
+	DoneTTL time.Duration
 }
 
 // Record is what a store holds for one key.

@@ -3,6 +3,7 @@ package dedupe_test
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,6 +36,9 @@ func TestAnUnknownOutcomeIsNeverRunOnAGuess(t *testing.T) {
 		"Recover panics":              {recover: panics, state: dedupe.StateUnknown},
 		"a safe rerun":                {rerunSafe: true, work: reply("ran"), value: "ran", runs: 1, state: dedupe.StateDone},
 		"a safe rerun that fails":     {rerunSafe: true, work: declines, err: errDeclined, runs: 1, state: dedupe.StateUnknown},
+		"a rerun that is declined":    {rerunSafe: true, work: declines, err: dedupe.ErrOutcomeUnknown, runs: 1, state: dedupe.StateUnknown},
+		"a rerun that does nothing":   {rerunSafe: true, work: after(0, "", dedupe.NotDone(errDeclined)), err: dedupe.ErrOutcomeUnknown, runs: 1, state: dedupe.StateUnknown},
+		"a rerun that ends in Final":  {rerunSafe: true, work: after(0, "", dedupe.Final(errDeclined)), err: errDeclined, runs: 1, state: dedupe.StateDone},
 		"a safe rerun, after Recover": {recover: after(0, "", errLookup), rerunSafe: true, work: reply("ran"), value: "ran", runs: 1, state: dedupe.StateDone},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -115,12 +119,16 @@ func TestALateOwnerCompletesOnlyWhatNobodyTookOver(t *testing.T) {
 
 func TestForgottenWorkCannotTouchTheNextRun(t *testing.T) {
 	for _, ending := range []error{nil, errors.New("declined"), context.DeadlineExceeded} {
-		onBoth(t, dedupe.Config{}, func(w *world, owner, other replica) {
-			a := owner.do(keyed("k"), after(time.Second, "A", ending))
+		simulate(t, func(w *world) {
+			owner, other := w.replica(dedupe.Config{}), w.replica(dedupe.Config{})
+			a := owner.do(keyed("k"), after(21*time.Second, "A", ending))
+			owner.set(down)
+			time.Sleep(20 * time.Second)
 			if err := other.Forget(w.Context(), keyed("k").Key); err != nil {
 				w.Fatal(err)
 			}
 			b := other.do(keyed("k"), after(2*time.Second, "B", nil))
+			owner.set(nil)
 			a.wantErr(ending)
 			owner.do(keyed("k"), reply("C")).want("B", true)
 			b.want("B", false)
@@ -129,22 +137,47 @@ func TestForgottenWorkCannotTouchTheNextRun(t *testing.T) {
 	}
 }
 
-func TestAnOperatorResolvesAnUnknownKey(t *testing.T) {
+func TestAnUnknownKeyOutlastsItsTTL(t *testing.T) {
+	const day = 24 * time.Hour
+	for ttl, want := range map[time.Duration]time.Duration{day: 30 * day, 40 * day: 40 * day} {
+		simulate(t, func(w *world) {
+			// Without the store's sweep, which would wake for each second of these days.
+			_ = w.store.Close()
+			r, dying := w.replica(dedupe.Config{TTL: ttl}), w.replica(dedupe.Config{TTL: ttl})
+			r.do(keyed("timed out"), after(0, "", context.DeadlineExceeded)).wait()
+			dying.do(keyed("died"), func(context.Context) (string, error) { dying.set(down); return "", nil }).wait()
+			_ = dying.Close()
+
+			time.Sleep(want - time.Minute)
+			for _, name := range []string{"timed out", "died"} {
+				r.do(keyed(name), reply("again")).wantErr(dedupe.ErrOutcomeUnknown)
+			}
+			time.Sleep(2 * time.Minute)
+			w.wantState("timed out", dedupe.StateAbsent)
+			w.wantState("died", dedupe.StateAbsent)
+		})
+	}
+}
+
+func TestASafeRerunEndsOneTTLAfterTheFirstRun(t *testing.T) {
 	simulate(t, func(w *world) {
-		r, key := w.replica(dedupe.Config{}), keyed("k").Key
-		r.do(keyed("k"), after(time.Second, "", context.DeadlineExceeded)).wantErr(context.DeadlineExceeded)
-		if state, err := r.Lookup(w.Context(), key); state != dedupe.StateUnknown || err != nil {
-			w.Errorf("Lookup: %v, %v", state, err)
+		r, c := w.replica(dedupe.Config{TTL: time.Hour}), keyed("k")
+		c.RerunSafe = true
+		first := time.Now()
+		for range 2 { // A rerun that fails does not start the hour again.
+			r.do(c, after(0, "", context.DeadlineExceeded)).wantErr(context.DeadlineExceeded)
+			time.Sleep(time.Hour/2 - time.Second)
 		}
-		for unresolved, err := range r.ListUnknown(w.Context()) {
-			if err != nil || unresolved.Key != key || !unresolved.Since.Equal(time.Now()) {
-				w.Errorf("listed %+v, %v", unresolved, err)
-			}
-			if err := r.Forget(w.Context(), unresolved.Key); err != nil {
-				w.Error(err)
-			}
+		if got := r.do(c, untilCancelled).wait(); time.Since(first) != time.Hour || !strings.Contains(got.err.Error(), "one TTL") {
+			w.Errorf("the last rerun ended after %v with %v", time.Since(first), got.err)
 		}
-		r.do(keyed("k"), reply("ran")).want("ran", false)
+		r.do(c, reply("late")).wantErr(dedupe.ErrOutcomeUnknown)
+		c.Recover = after(0, "", errDown)
+		r.do(c, reply("late")).wantErr(dedupe.ErrOutcomeUnknown)
+		w.wantRuns(3)
+
+		c.Recover = after(0, "", dedupe.ErrNotDone)
+		r.do(c, reply("at last")).want("at last", false)
 	})
 }
 

@@ -3,7 +3,6 @@ package interceptors_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,16 +10,13 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/backoff"
-	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
 	"github.com/grpcguard/grpcguard/internal/grpctest"
 	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 )
 
@@ -127,38 +123,4 @@ func TestDefaultClientOutlastsADeadReplica(t *testing.T) {
 			t.Errorf("the answer took %v, want just over the lease", took)
 		}
 	})
-}
-
-func TestDownstreamWriteInDoubtLeavesTheKeyUnknown(t *testing.T) {
-	for name, test := range map[string]struct {
-		method string
-		state  dedupe.State
-	}{
-		"a write that was cut off": {testpb.Test_Undeclared_FullMethodName, dedupe.StateUnknown},
-		"a read that was cut off":  {testpb.Test_Read_FullMethodName, dedupe.StateAbsent},
-		"a write that was refused": {testpb.Test_Costly_FullMethodName, dedupe.StateAbsent},
-	} {
-		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
-				bank := &guarded{cfg: interceptors.ServerConfig{Overall: limiter.Limit{Rate: 100, Burst: 2}}}
-				bank.work = func(context.Context) error {
-					bank.Cut()
-					return nil
-				}
-				conn := serve(t, bank).Conn(clientPreset(t, interceptors.ClientConfig{Policy: backoff.Policy{MaxAttempts: 1}})...)
-				shop := serve(t, &guarded{work: func(ctx context.Context) error {
-					return fmt.Errorf("the bank: %w", conn.Invoke(ctx, test.method, &grpctest.Message{}, &grpctest.Message{}))
-				}})
-
-				got := send(t, shop.Client(), "", wire.KeyHeader, "a")
-				if got.err == nil || wire.Read(status.Convert(got.err), got.trailer).Refused {
-					t.Errorf("got %v, want an error that does not pass for the shop's own refusal", got.err)
-				}
-				key := dedupe.Key{Caller: "default", Method: testpb.Test_Optional_FullMethodName, Name: "a"}
-				if state, err := shop.guard.Deduper().Lookup(t.Context(), key); err != nil || state != test.state {
-					t.Errorf("the key is %v (%v), want %v", state, err, test.state)
-				}
-			})
-		})
-	}
 }

@@ -2,6 +2,7 @@ package interceptors
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"runtime/debug"
@@ -11,7 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpcguard/grpcguard/interceptors/retry"
 	"github.com/grpcguard/grpcguard/internal/warn"
+	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
 // recoverers keep the server up after a panic that none of the user's interceptors
@@ -24,5 +27,22 @@ func recoverers(logger *slog.Logger) (grpc.UnaryServerInterceptor, grpc.StreamSe
 			slog.String("method", method), slog.String("panic", fmt.Sprint(p)), slog.String("stack", string(debug.Stack())))
 		return status.Error(codes.Internal, "the server failed while it handled the call")
 	})
-	return recovery.UnaryServerInterceptor(handler), recovery.StreamServerInterceptor(handler)
+	unary, stream := recovery.UnaryServerInterceptor(handler), recovery.StreamServerInterceptor(handler)
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			reply, err := unary(ctx, req, info, next)
+			return reply, disowned(err)
+		}, func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			return disowned(stream(srv, ss, info, next))
+		}
+}
+
+// disowned keeps the user's interceptors, such as one that asks an authentication service, from
+// passing on a refusal that our client got. The idempotency interceptor does that for handlers.
+func disowned(err error) error {
+	if failed, ok := errors.AsType[*retry.Error](err); ok {
+		if own := wire.Disown(failed.GRPCStatus(), nil); own != nil {
+			return own.Err()
+		}
+	}
+	return err
 }

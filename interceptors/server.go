@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/caller"
@@ -108,7 +109,7 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 			s.rate.UnaryServerInterceptor(), s.concurrency.UnaryServerInterceptor(), s.idempotency.UnaryServerInterceptor(),
 		})...),
 		grpc.ChainStreamInterceptor(slices.Concat([]grpc.StreamServerInterceptor{recoverStream}, cfg.Stream, []grpc.StreamServerInterceptor{
-			s.rate.StreamServerInterceptor(),
+			s.rate.StreamServerInterceptor(), s.idempotency.StreamServerInterceptor(),
 		})...),
 	}
 	return s, nil
@@ -122,12 +123,29 @@ func (s *Server) Options() []grpc.ServerOption { return slices.Clone(s.options) 
 // server runs. Buckets keep their tokens. After an error, the old limits are still in force.
 func (s *Server) ReplaceLimits(limits ratelimit.Limits) error { return s.rate.ReplaceLimits(limits) }
 
-// Deduper gives an operator the calls that look up, list and forget records.
+// Lookup returns the state of a key, and its stored reply or error if it is done.
+func (s *Server) Lookup(ctx context.Context, key dedupe.Key) (idempotency.Entry, error) {
+	return s.idempotency.Lookup(ctx, key)
+}
+
+// Resolve stores the true reply of an unknown key, which retries then get as a replay. A key in
+// any other state is a *dedupe.StateError. If you give run, from Lookup, and the key has had
+// another run since, the error is dedupe.ErrAnotherRun.
+func (s *Server) Resolve(ctx context.Context, key dedupe.Key, reply protoadapt.MessageV1, run ...dedupe.Token) error {
+	return s.idempotency.Resolve(ctx, key, reply, run...)
+}
+
+// ResolveError is Resolve for a call whose true outcome is an error. Retries get its status.
+func (s *Server) ResolveError(ctx context.Context, key dedupe.Key, final error, run ...dedupe.Token) error {
+	return s.idempotency.ResolveError(ctx, key, final, run...)
+}
+
+// Deduper gives an operator the calls that list and forget unknown keys.
 // A key's Method is the RPC's full name, with its leading slash.
 func (s *Server) Deduper() *dedupe.Deduper { return s.idempotency.Deduper() }
 
 // Close sheds queued calls and waits, for a bounded time, until every outcome is stored.
-// Call it after the gRPC server has stopped, and before closing the store.
+// Call it after the gRPC server has stopped, and before closing the store. After Shutdown it does nothing more.
 func (s *Server) Close() error {
 	s.concurrency.Close()
 	return s.idempotency.Close()

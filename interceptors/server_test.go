@@ -49,6 +49,8 @@ type guarded struct {
 	store    *faultstore.Store
 	// work is the body of each unary handler. A reply holds the number of its run.
 	work func(ctx context.Context) error
+	// unclean allows Close to report calls that are still running.
+	unclean bool
 
 	*grpctest.Server
 	guard *interceptors.Server
@@ -69,7 +71,7 @@ func serve(t *testing.T, g *guarded) *guarded {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if err := g.guard.Close(); err != nil {
+		if err := g.guard.Close(); err != nil && !g.unclean {
 			t.Error(err)
 		}
 	})
@@ -216,7 +218,7 @@ func TestPanicGoesToTheLogAndNotToTheClient(t *testing.T) {
 		if !wire.Read(nil, keyed.trailer).Stop {
 			t.Error("the keyed call was not told to stop")
 		}
-		wantCode(t, send(t, client, "", wire.KeyHeader, "a").err, codes.OK)
+		wantCode(t, send(t, client, "", wire.KeyHeader, "b").err, codes.OK)
 	})
 }
 

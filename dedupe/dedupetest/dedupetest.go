@@ -6,6 +6,8 @@
 //	}
 //
 // The suite runs on the real clock, because a store's clock is its own, and takes some seconds.
+//
+// For the tests of your handlers, [Context] and [LostLeaseContext] stand in for a keyed call.
 package dedupetest
 
 import (

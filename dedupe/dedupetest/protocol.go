@@ -98,6 +98,31 @@ var protocolTests = []test{
 		}
 	}},
 
+	{"of an operator and a takeover, one settles an unknown key", func(s *suite) {
+		operator, server := s.replica(long), s.replica(long)
+		for i := range 20 {
+			call := s.call(fmt.Sprint(i))
+			call.RerunSafe = true
+			dead := s.own(call.Key.Name, long, long)
+			s.abandon(dead)
+			var (
+				resolving sync.WaitGroup
+				refusal   error
+			)
+			resolving.Go(func() {
+				refusal = operator.Resolve(s.Context(), call.Key, dedupe.Outcome{Result: []byte("resolved")}, dead.Owner)
+			})
+			got, err := dedupe.Do(s.Context(), server, call, func(context.Context) (string, error) { return "rerun", nil })
+			resolving.Wait()
+			s.must(err)
+			entry, err := operator.Lookup(s.Context(), call.Key)
+			s.must(err)
+			if (refusal == nil) != (got.Value == "resolved") || string(entry.Result) != got.Value {
+				s.Errorf("Resolve returned %v, the retry got %q, and the store holds %q", refusal, got.Value, entry.Result)
+			}
+		}
+	}},
+
 	{"empty results are replayed", func(s *suite) {
 		replayZero(s, "0", dedupe.JSON[int]{})
 		replayZero(s, "JSON string", dedupe.JSON[string]{})

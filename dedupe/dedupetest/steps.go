@@ -143,6 +143,22 @@ var stepTests = []test{
 		s.want(s.get(claim.ID), claim, dedupe.StateDone, "done")
 	}},
 
+	{"a claim lasts its own TTL, and not the one that it hints at", func(s *suite) {
+		hinting := func(name string) dedupe.Claim {
+			claim := s.request(name, short, long)
+			claim.DoneTTL = time.Millisecond
+			return claim
+		}
+		s.abandon(s.own("taken over", long, long))
+		s.await(s.own("expired", short, time.Millisecond).ID, dedupe.StateAbsent)
+		for _, claim := range []dedupe.Claim{hinting("new"), hinting("expired"), takeOver(hinting("taken over"))} {
+			s.claim(claim)
+			s.await(claim.ID, dedupe.StateUnknown)
+			time.Sleep(short)
+			s.want(s.get(claim.ID), claim, dedupe.StateUnknown, "")
+		}
+	}},
+
 	{"forget deletes a record in any state", func(s *suite) {
 		running, unknown, done := s.own("running", long, long), s.own("unknown", long, long), s.own("done", long, long)
 		s.abandon(unknown)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -17,33 +18,32 @@ import (
 // apply sends a batch to grpcguard_apply. Of the steps that would change one record, only the
 // first is sent as it is. The others only read it, and are tried again if they still have work to do.
 func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) error {
-	n := len(steps)
-	var (
-		kinds, leases, ttls                 = make([]byte, n), make([]int64, n), make([]int64, n)
-		ids, owners, fingerprints, payloads = make([][]byte, n), make([][]byte, n), make([][]byte, n), make([][]byte, n)
-		writers                             = make(map[dedupe.ID]*batchstore.Step, n)
-	)
-	for i, step := range steps {
+	var batch, renewals arrays
+	writers := make(map[dedupe.ID]*batchstore.Step, len(steps))
+	for _, step := range steps {
 		r := &step.In
-		kinds[i], ids[i] = 'g', r.ID[:]
 		if r.Kind == batchstore.Get || writers[r.ID] != nil {
+			batch.add(byte(batchstore.Get), r, 0, nil)
 			continue
 		}
 		writers[r.ID] = step
-		kinds[i], owners[i], leases[i], ttls[i], payloads[i] = r.Letter(), r.Owner[:], r.Duration.Microseconds(), r.TTL.Microseconds(), r.Outcome
-		if r.Kind == batchstore.Claim {
-			fingerprints[i], payloads[i] = r.Fingerprint[:], r.Key.Bytes()
+		switch {
+		case r.Kind != batchstore.Claim:
+			batch.add(r.Letter(), r, r.TTL, r.Outcome)
+		case r.DoneTTL == 0 || r.DoneTTL >= r.TTL:
+			batch.add(r.Letter(), r, r.TTL, r.Key.Bytes())
+		default:
+			batch.add(r.Letter(), r, r.DoneTTL, r.Key.Bytes())
+			renewals.add(byte(batchstore.Renew), r, r.TTL, nil)
 		}
+	}
+	statements := []statement{{applySQL, batch.params()}}
+	if len(renewals.ids) > 0 {
+		statements = append(statements, statement{prolongSQL, renewals.params()})
 	}
 
 	records := map[dedupe.ID]dedupe.Record{}
-	err := query(ctx, pool, applySQL, []param{
-		{pgtype.QCharArrayOID, pgtype.FlatArray[byte](kinds)},
-		{pgtype.ByteaArrayOID, ids}, {pgtype.ByteaArrayOID, owners},
-		{pgtype.Int8ArrayOID, leases}, {pgtype.Int8ArrayOID, ttls},
-		{pgtype.ByteaArrayOID, fingerprints}, {pgtype.ByteaArrayOID, payloads},
-		{pgtype.Int2OID, int16(dedupe.Format)},
-	}, func(row pgx.Rows) error {
+	err := query(ctx, pool, statements, func(row pgx.Rows) error {
 		var id dedupe.ID
 		columns := row.RawValues()
 		if copy(id[:], columns[0]); columns[1] == nil {
@@ -62,7 +62,7 @@ func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) er
 	switch state := sqlState(err); {
 	case state == diskFull:
 		return fmt.Errorf("%w: %w", dedupe.ErrStoreFull, err)
-	case state == lockTimeout && n == 1:
+	case state == lockTimeout && len(steps) == 1:
 		steps[0].Out = batchstore.Answer{Locked: true}
 		return nil
 	}
@@ -72,7 +72,30 @@ func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) er
 	return err
 }
 
-const diskFull, lockTimeout = "53100", "55P03"
+// arrays is a batch of steps, as grpcguard_apply takes it.
+type arrays struct {
+	kinds                               pgtype.FlatArray[byte]
+	leases, ttls                        []int64
+	ids, owners, fingerprints, payloads [][]byte
+}
+
+func (a *arrays) add(kind byte, r *batchstore.Request, ttl time.Duration, payload []byte) {
+	a.kinds, a.ids, a.owners = append(a.kinds, kind), append(a.ids, r.ID[:]), append(a.owners, r.Owner[:])
+	a.leases, a.ttls = append(a.leases, r.Duration.Microseconds()), append(a.ttls, ttl.Microseconds())
+	a.fingerprints, a.payloads = append(a.fingerprints, r.Fingerprint[:]), append(a.payloads, payload)
+}
+
+func (a *arrays) params() []param {
+	return []param{
+		{pgtype.QCharArrayOID, a.kinds},
+		{pgtype.ByteaArrayOID, a.ids}, {pgtype.ByteaArrayOID, a.owners},
+		{pgtype.Int8ArrayOID, a.leases}, {pgtype.Int8ArrayOID, a.ttls},
+		{pgtype.ByteaArrayOID, a.fingerprints}, {pgtype.ByteaArrayOID, a.payloads},
+		{pgtype.Int2OID, int16(dedupe.Format)},
+	}
+}
+
+const diskFull, lockTimeout, undefinedTable = "53100", "55P03", "42P01"
 
 // separable reports whether one step may have failed a batch, rather than the server or the connection.
 func separable(err error) bool {

@@ -20,14 +20,17 @@ import (
 // COMMITTED it must end within a quarter of the lease, or it conflicts with the lease's renewal.
 //
 // If another caller has taken the key over, Commit rolls tx back and returns dedupe.ErrNotOwner.
-// In a call with no idempotency key, it only commits.
+// In a call with no idempotency key, or under dedupetest.Context, it only commits.
 func Commit[T any](ctx context.Context, tx pgx.Tx, reply T) error {
 	err := dedupe.CompleteWith(ctx, reply, func(lease dedupe.Lease, outcome []byte) error {
 		tag, err := tx.Exec(ctx, commitSQL, lease.ID[:], lease.Owner[:], outcome, lease.TTL.Microseconds(), lease.Duration.Milliseconds())
 		switch {
+		case sqlState(err) == undefinedTable:
+			return fmt.Errorf("the transaction's database has no records: the Deduper keeps them in another store or database: %w", err)
 		case err != nil:
 			return err
 		case tag.RowsAffected() == 0:
+			_ = tx.Rollback(ctx) // CompleteWith asks the store why, which needs a connection.
 			return dedupe.ErrNotOwner
 		}
 		err = tx.Commit(ctx)

@@ -150,7 +150,7 @@ func TestACommitThatTheDatabaseRefusesFreesTheKey(t *testing.T) {
 	if _, err := chargeOnce(d, db.Pool, "taken", func(string) {}); err == nil {
 		t.Fatal("the commit succeeded")
 	}
-	if state, err := d.Lookup(t.Context(), storetest.Call("order").Key); err != nil || state != dedupe.StateAbsent {
+	if state, err := d.Lookup(t.Context(), storetest.Call("order").Key); err != nil || state.State != dedupe.StateAbsent {
 		t.Errorf("the key is %v, %v", state, err)
 	}
 }

@@ -18,6 +18,7 @@ var (
 	commitSQL   = source("commit")
 	expireSQL   = source("expire")
 	listSQL     = source("list")
+	prolongSQL  = source("prolong")
 	settingsSQL = source("settings")
 )
 
@@ -38,12 +39,17 @@ type param struct {
 	value any
 }
 
+type statement struct {
+	sql    string
+	params []param
+}
+
 var binary = []int16{pgx.BinaryFormatCode}
 
-// query runs sql in a transaction of its own, in one round trip, and calls scan for each row.
+// query runs statements in a transaction of their own, in one round trip, and calls scan for each row of the first.
 // Trust the rows only if it returns nil. It goes beneath pgx's query modes, because each of those
 // names a prepared statement, takes a second round trip, or sends its arguments as text.
-func query(ctx context.Context, pool *pgxpool.Pool, sql string, params []param, scan func(pgx.Rows) error) error {
+func query(ctx context.Context, pool *pgxpool.Pool, statements []statement, scan func(pgx.Rows) error) error {
 	conn, err := checkOut(ctx, pool)
 	if err != nil {
 		return err
@@ -51,17 +57,19 @@ func query(ctx context.Context, pool *pgxpool.Pool, sql string, params []param, 
 	defer conn.Release()
 	types, wire := conn.Conn().TypeMap(), conn.Conn().PgConn()
 
-	oids, values := make([]uint32, len(params)), make([][]byte, len(params))
-	for i, p := range params {
-		oids[i] = p.oid
-		if values[i], err = types.Encode(p.oid, pgx.BinaryFormatCode, p.value, []byte{}); err != nil {
-			return err
-		}
-	}
 	var batch pgconn.Batch
 	batch.ExecParams(beginSQL, nil, nil, nil, nil)
 	batch.ExecParams(settingsSQL, nil, nil, nil, nil)
-	batch.ExecParams(sql, values, oids, binary, binary)
+	for _, s := range statements {
+		oids, values := make([]uint32, len(s.params)), make([][]byte, len(s.params))
+		for i, p := range s.params {
+			oids[i] = p.oid
+			if values[i], err = types.Encode(p.oid, pgx.BinaryFormatCode, p.value, []byte{}); err != nil {
+				return err
+			}
+		}
+		batch.ExecParams(s.sql, values, oids, binary, binary)
+	}
 	batch.ExecParams("COMMIT", nil, nil, nil, nil)
 
 	results := wire.ExecBatch(ctx, &batch)

@@ -18,7 +18,7 @@ const pageRows = 500
 func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, error] {
 	return batchstore.List(func(after *[]byte) (found []dedupe.Unresolved, more bool, err error) {
 		params := []param{{pgtype.ByteaOID, append([]byte{}, *after...)}, {pgtype.Int8OID, pageRows}}
-		err = query(ctx, s.pool, listSQL, params, func(row pgx.Rows) (err error) {
+		err = query(ctx, s.pool, []statement{{listSQL, params}}, func(row pgx.Rows) (err error) {
 			more = true
 			var unresolved dedupe.Unresolved
 			var key []byte
@@ -38,6 +38,7 @@ func (s *Store) expire(ctx context.Context) (more bool, err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), batchstore.Timeout)
 	defer cancel()
 	var visited int
-	err = query(ctx, s.pool, expireSQL, []param{{pgtype.Int8OID, pageRows}}, func(row pgx.Rows) error { return row.Scan(&visited) })
+	params := []param{{pgtype.Int8OID, pageRows}}
+	err = query(ctx, s.pool, []statement{{expireSQL, params}}, func(row pgx.Rows) error { return row.Scan(&visited) })
 	return visited == pageRows, err
 }

@@ -3,7 +3,7 @@ package idempotency
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"path"
 	"strings"
 
 	spb "google.golang.org/genproto/googleapis/rpc/status"
@@ -12,8 +12,10 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/dynamicpb"
 
-	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/internal/protomsg"
 )
 
 // answer is all that a handler sent: a reply or a final error, and metadata.
@@ -33,23 +35,11 @@ const (
 	fieldTrailer = 5 // The same.
 )
 
-// codec is the dedupe.Codec of one call's answers.
-type codec struct{ *call }
-
-// ReplyCodec serves dedupe.CompleteWith, to which a handler gives a bare reply.
-func (c codec) ReplyCodec() dedupe.Codec[any] { return replyCodec{c} }
-
-// replyCodec stores a reply with the metadata that its handler has set so far.
-type replyCodec struct{ answers codec }
-
-func (c replyCodec) Append(dst []byte, reply any) ([]byte, error) {
-	a, _ := c.answers.sent.answer(reply, nil)
-	return c.answers.Append(dst, a)
-}
-
-func (c replyCodec) Decode(data []byte) (any, error) {
-	a, err := c.answers.Decode(data)
-	return a.reply, err
+// codec turns one method's answers into stored bytes, and back.
+type codec struct {
+	method     *methods.Method
+	fullMethod string
+	server     any // The service's implementation, if there is a call to take it from.
 }
 
 func (c codec) Append(dst []byte, a answer) ([]byte, error) {
@@ -64,33 +54,34 @@ func (c codec) Append(dst []byte, a answer) ([]byte, error) {
 		final.Message = strings.ToValidUTF8(final.GetMessage(), "\uFFFD") // As grpc-go sends it.
 		return appendMessage(dst, fieldStatus, final)
 	}
-	reply, ok := a.reply.(proto.Message)
-	if !ok {
+	if !protomsg.Is(a.reply) {
 		return nil, fmt.Errorf("the reply is a %T, not a protobuf message", a.reply)
 	}
-	if name := proto.MessageName(reply); c.method.Descriptor == nil || name != c.method.Descriptor.Output().FullName() {
+	if name := protomsg.Name(a.reply); name != "" && name != c.declaredReply() {
 		dst = appendText(dst, fieldType, string(name))
 	}
-	return appendMessage(dst, fieldReply, reply)
+	return appendMessage(dst, fieldReply, a.reply)
+}
+
+// declaredReply returns the name of the reply that a linked proto declares for the method, or "".
+func (c codec) declaredReply() protoreflect.FullName {
+	if c.method.Descriptor == nil {
+		return ""
+	}
+	return c.method.Descriptor.Output().FullName()
 }
 
 func appendText(dst []byte, number protowire.Number, text string) []byte {
 	return protowire.AppendString(protowire.AppendTag(dst, number, protowire.BytesType), text)
 }
 
-func appendMessage(dst []byte, number protowire.Number, message proto.Message) ([]byte, error) {
-	size := proto.Size(message)
-	dst = slices.Grow(dst, protowire.SizeTag(number)+protowire.SizeBytes(size))
-	dst = protowire.AppendVarint(protowire.AppendTag(dst, number, protowire.BytesType), uint64(size))
-	return proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(dst, message)
+func appendMessage(dst []byte, number protowire.Number, message any) ([]byte, error) {
+	return protomsg.AppendDelimited(protowire.AppendTag(dst, number, protowire.BytesType), message)
 }
 
 func (c codec) Decode(data []byte) (answer, error) {
 	var a answer
-	var replyType protoreflect.FullName
-	if c.method.Descriptor != nil {
-		replyType = c.method.Descriptor.Output().FullName()
-	}
+	replyType := c.declaredReply()
 	for len(data) > 0 {
 		number, wireType, n := protowire.ConsumeTag(data)
 		if n < 0 || wireType != protowire.BytesType {
@@ -111,7 +102,7 @@ func (c codec) Decode(data []byte) (answer, error) {
 		case fieldType:
 			replyType = protoreflect.FullName(value)
 		case fieldReply:
-			a.reply, err = parseReply(replyType, value)
+			a.reply, err = c.parseReply(replyType, value)
 		case fieldStatus:
 			final := new(spb.Status)
 			err = proto.Unmarshal(value, final)
@@ -132,11 +123,25 @@ func parsePair(b []byte) pair {
 	return pair{key, value}
 }
 
-func parseReply(name protoreflect.FullName, encoded []byte) (proto.Message, error) {
-	messageType, err := protoregistry.GlobalTypes.FindMessageByName(name)
-	if err != nil {
-		return nil, fmt.Errorf("the reply's type %q: %w", name, err)
+func (c codec) parseReply(name protoreflect.FullName, encoded []byte) (any, error) {
+	reply := c.newReply(name)
+	if reply == nil {
+		return nil, fmt.Errorf("the reply's type %q is not linked into this program", name)
 	}
-	reply := messageType.New().Interface()
-	return reply, proto.Unmarshal(encoded, reply)
+	return reply, protomsg.Unmarshal(encoded, reply)
+}
+
+// newReply returns an empty reply, or nil. It has the Go type that the handler returns if that
+// can be found, since the server's codec and the interceptors further out may count on it.
+func (c codec) newReply(name protoreflect.FullName) any {
+	if old := protomsg.OldReplyOf(c.server, path.Base(c.fullMethod)); old != nil {
+		return old
+	}
+	if registered, err := protoregistry.GlobalTypes.FindMessageByName(name); err == nil {
+		return registered.New().Interface()
+	}
+	if name != "" && name == c.declaredReply() {
+		return dynamicpb.NewMessage(c.method.Descriptor.Output())
+	}
+	return nil
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/grpcguard/grpcguard/internal/methods"
 )
 
-var undescribedCodec = codec{&call{method: methods.Table{}.Get("")}}
+var undescribedCodec = codec{method: methods.Table{}.Get("")}
 
 const (
 	storedReply = "\x12\x1bgoogle.protobuf.StringValue\x0a\x04\x0a\x02ok"

@@ -7,12 +7,13 @@ import (
 	"maps"
 	"slices"
 
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/protoadapt"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/internal/protomsg"
 )
 
 // Config tunes an Interceptor. The zero value is safe.
@@ -33,10 +34,11 @@ type Recoveries map[string]Recovery
 // Recovery finds out how a call with an unknown outcome ended. Make one with Recover.
 type Recovery struct {
 	request, reply protoreflect.FullName
-	handler        func(ctx context.Context, req proto.Message) (proto.Message, error)
+	handler        func(ctx context.Context, req any) (any, error)
 }
 
-// Recover makes a Recovery of fn, which has the signature of the method's handler.
+// Recover makes a Recovery of fn, which has the signature of the method's handler. Generated
+// messages of both protobuf APIs are a protoadapt.MessageV1.
 //
 // One duplicate runs fn, under a new lease, when the outcome of its key is unknown. It looks
 // at the real world, usually by dedupe.DerivedKey, and returns
@@ -45,7 +47,7 @@ type Recovery struct {
 //   - any other error if it cannot tell: the duplicate gets OUTCOME_UNKNOWN.
 //
 // Headers and trailers that fn sets are stored and sent only in the first case.
-func Recover[Req, Reply proto.Message](fn func(ctx context.Context, req Req) (Reply, error)) Recovery {
+func Recover[Req, Reply protoadapt.MessageV1](fn func(ctx context.Context, req Req) (Reply, error)) Recovery {
 	if fn == nil {
 		return Recovery{}
 	}
@@ -54,15 +56,15 @@ func Recover[Req, Reply proto.Message](fn func(ctx context.Context, req Req) (Re
 		reply Reply
 	)
 	return Recovery{
-		request: proto.MessageName(req),
-		reply:   proto.MessageName(reply),
-		handler: func(ctx context.Context, req proto.Message) (proto.Message, error) {
+		request: protomsg.Name(req),
+		reply:   protomsg.Name(reply),
+		handler: func(ctx context.Context, req any) (any, error) {
 			typed, ok := req.(Req)
 			if !ok {
 				return nil, fmt.Errorf("the request is a %T, not a %T", req, typed)
 			}
 			reply, err := fn(ctx, typed)
-			if err == nil && !reply.ProtoReflect().IsValid() {
+			if err == nil && protomsg.IsNil(reply) {
 				return nil, errors.New("it returned neither a reply nor an error")
 			}
 			return reply, err
@@ -83,9 +85,9 @@ func (r Recoveries) resolve(table methods.Table) (map[*methods.Method]Recovery, 
 			return nil, fmt.Errorf("%s is listed twice", m.Name)
 		case recovery.handler == nil:
 			return nil, fmt.Errorf("%s has no function; make its Recovery with Recover", m.Name)
-		case m.Streams() || m.Level == method.NoSideEffects:
+		case m.Streams() || m.Reads():
 			return nil, fmt.Errorf("%s is a stream or has no side effects, so it is not deduplicated", m.Name)
-		case recovery.request != request || recovery.reply != reply:
+		case !m.Takes(recovery.request) || !m.Returns(recovery.reply):
 			return nil, fmt.Errorf("%s takes %s and returns %s, but its function takes %s and returns %s",
 				m.Name, request, reply, recovery.request, recovery.reply)
 		}

@@ -9,10 +9,17 @@
 // instead of starting another. What becomes of the key depends on how the handler ends:
 //
 //   - A reply is stored and replayed, and so is an error marked with dedupe.Final.
-//   - A timeout, a cancellation, an error marked with dedupe.Unknown, or a retry.Error from
-//     a write that may have run, leaves the outcome unknown. On a method that is strict or
-//     has a [Recovery], so do a panic, Unavailable, Internal, Unknown and DataLoss.
-//   - Any other error frees the key.
+//   - An error marked with dedupe.NotDone frees the key. The mark is ignored if we saw the
+//     handler write, through the retrying client or in a nested dedupe.Do.
+//   - A rejection frees the key: InvalidArgument, NotFound, AlreadyExists, PermissionDenied,
+//     FailedPrecondition, OutOfRange, Unauthenticated or Unimplemented. It is stored and
+//     replayed instead if we saw a write, or if the method is strict.
+//   - Any other error, a timeout or a panic leaves the outcome unknown.
+//
+// So a handler has one duty: it rejects a request only if nothing has happened.
 //
 // Handlers can use dedupe.DerivedKey and dedupe.CheckLease on their context.
+//
+// On every call, keyed or not, the interceptor also keeps a handler from passing on another
+// server's refusal as this server's own.
 package idempotency

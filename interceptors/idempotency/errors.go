@@ -5,9 +5,6 @@ import (
 	"errors"
 	"time"
 
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
@@ -25,9 +22,11 @@ var refusals = []struct {
 	{dedupe.ErrReplyNotKept, wire.ReplyNotKept, 0,
 		"an earlier call with this idempotency key ran, but its reply was not kept; look the result up instead of sending it again"},
 	{dedupe.ErrKeyReused, wire.KeyReused, 0,
-		"this idempotency key was used for a different request; send the first request again, or use a new key"},
+		"this idempotency key was used for a different request, which may have taken effect; find out whether it did before you use a new key"},
 	{dedupe.ErrInProgress, wire.KeyInProgress, 250 * time.Millisecond,
 		"a call with this idempotency key is still running; retry with the same key to get its reply"},
+	{dedupe.ErrOverloaded, wire.Overloaded, time.Second,
+		"the server is still busy with calls whose clients have left, so this attempt did not run; retry later with the same key"},
 	{dedupe.ErrStoreFull, wire.StoreFull, 5 * time.Second,
 		"the server has no room for a new idempotency key, so this attempt did not run; retry later with the same key"},
 	{dedupe.ErrStoreUnavailable, wire.StoreUnavailable, time.Second,
@@ -45,40 +44,8 @@ func refusal(ctx context.Context, err error) error {
 			return wire.Hint(ctx, r.reason, r.message, wire.Spread(r.delay))
 		}
 	}
-	return statusOf(err).Err() // The caller left, or the concurrency limit refused it.
-}
-
-// classify marks a handler's error as unknown if its status code says that the work may have happened.
-func classify(err error, strict bool) error {
-	if err == nil {
-		return nil
+	if wire.Own(err) { // The concurrency limit refused it.
+		return err
 	}
-	switch statusOf(err).Code() {
-	case codes.DeadlineExceeded, codes.Canceled:
-		return dedupe.Unknown(err)
-	case codes.Unavailable, codes.Internal, codes.Unknown, codes.DataLoss:
-		if strict {
-			return dedupe.Unknown(err)
-		}
-	}
-	return err
-}
-
-// statusOf returns the status that grpc-go would send for a handler's error.
-func statusOf(err error) *status.Status {
-	if st, ok := status.FromError(unmark(err)); ok {
-		return st
-	}
-	return status.FromContextError(err)
-}
-
-// unmark removes dedupe's marks, since grpc-go rewrites the message of a status that is wrapped.
-func unmark(err error) error {
-	for {
-		marked, ok := err.(*dedupe.MarkedError) //nolint:errorlint // Any wrapping by the handler stays.
-		if !ok {
-			return err
-		}
-		err = marked.Err
-	}
+	return statusOf(err).Err() // The caller left.
 }

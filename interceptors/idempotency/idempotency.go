@@ -9,7 +9,6 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/caller"
@@ -17,6 +16,7 @@ import (
 	"github.com/grpcguard/grpcguard/internal/fingerprint"
 	"github.com/grpcguard/grpcguard/internal/methods"
 	"github.com/grpcguard/grpcguard/internal/permit"
+	"github.com/grpcguard/grpcguard/internal/protomsg"
 	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
@@ -59,61 +59,65 @@ func (i *Interceptor) Deduper() *dedupe.Deduper { return i.deduper }
 // Close closes the Deduper. Call it after the server has stopped, and before closing the store.
 func (i *Interceptor) Close() error { return i.deduper.Close() }
 
-// UnaryServerInterceptor returns the interceptor. Streams are not deduplicated.
+// UnaryServerInterceptor returns the interceptor for unary calls.
 func (i *Interceptor) UnaryServerInterceptor() grpc.UnaryServerInterceptor { return i.intercept }
 
 func (i *Interceptor) intercept(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-	m := i.methods.Get(info.FullMethod)
-	message, _ := req.(proto.Message)
-	key, err := i.keyOf(ctx, m, message)
-	if err == nil && key == "" {
-		reply, err := handler(ctx, req)
-		return reply, unmark(err)
-	}
-
-	c := &call{Context: ctx, method: m, permit: permit.FromContext(ctx)}
-	c.sent.stream = grpc.ServerTransportStreamFromContext(ctx)
-	defer c.end()
-	var got dedupe.Result[answer]
-	if err == nil {
-		got, err = i.do(c, dedupe.Key{Method: info.FullMethod, Name: key}, message, handler)
-	}
-	c.returned = true
-
+	m, held := i.methods.Get(info.FullMethod), permit.FromContext(ctx)
+	key, sum, err := i.identify(ctx, m, info.FullMethod, req)
 	switch {
 	case err != nil:
-		return nil, unmark(err)
-	case got.Replayed:
-		c.replay(got.Value)
+		if held != nil {
+			held.Skip()
+		}
+		return nil, err
+	case key.Name == "":
+		return i.unkeyed(ctx, m, req, handler)
 	}
-	if got.Value.final != nil {
-		return nil, got.Value.final.Err()
-	}
-	return got.Value.reply, nil
+	c := &call{from: i, method: m, req: req, handler: handler, recovery: i.recoveries[m], permit: held}
+	c.answers = codec{method: m, fullMethod: info.FullMethod, server: info.Server}
+	c.sent.stream = grpc.ServerTransportStreamFromContext(ctx)
+	return c.serve(ctx, key, sum)
 }
 
-// keyOf returns the call's key, or "" if it is not to be deduplicated.
-func (i *Interceptor) keyOf(ctx context.Context, m *methods.Method, req proto.Message) (key string, err error) {
-	if m.Level == method.NoSideEffects {
-		return "", nil
+// identify fixes a call's key and fingerprint, before the handler can change the request.
+// The key has no name if the call is not to be deduplicated.
+func (i *Interceptor) identify(ctx context.Context, m *methods.Method, fullMethod string, req any) (key dedupe.Key, sum dedupe.Fingerprint, err error) {
+	if m.Reads() {
+		return key, sum, nil
 	}
 	values := metadata.ValueFromIncomingContext(ctx, i.keyHeader)
-	if m.KeyFieldNumber != 0 && req != nil {
-		fields := req.ProtoReflect()
-		if inField := fields.Get(fields.Descriptor().Fields().ByNumber(m.KeyFieldNumber)).String(); inField != "" {
-			values = append(values, inField)
+	if len(values) == 0 && !m.Keyed() {
+		return key, sum, nil
+	}
+	view, viewErr := protomsg.View(req)
+	if viewErr == nil && m.KeyFieldNumber != 0 {
+		if field := view.Descriptor().Fields().ByNumber(m.KeyFieldNumber); field != nil && view.Get(field).String() != "" {
+			values = append(values, view.Get(field).String())
 		}
 	}
-	if len(values) == 0 && m.Key != method.KeyRequired {
-		return "", nil
+	switch {
+	case viewErr != nil && (len(values) > 0 || m.KeyFieldNumber != 0):
+		i.log.Warn(ctx, "idempotency: a keyed call's request cannot be read as protobuf", warn.Err(viewErr))
+		return key, sum, wire.Stop(ctx, wire.KeyInvalid, "only protobuf requests can be deduplicated, and the server does not decode this one as protobuf")
+	case len(values) == 0 && m.Key == method.KeyRequired:
+		return key, sum, wire.Stop(ctx, wire.KeyMissing, "this method needs an idempotency key: "+i.howToSend(m))
+	case len(values) == 0:
+		return key, sum, nil
 	}
-	if len(values) == 0 {
-		return "", wire.Stop(ctx, wire.KeyMissing, "this method needs an idempotency key: "+i.howToSend(m))
+
+	key.Method = fullMethod
+	if key.Name, err = wire.OneKey(values); err != nil {
+		return key, sum, wire.Stop(ctx, wire.KeyInvalid, err.Error()+": "+i.howToSend(m))
 	}
-	if key, err = wire.OneKey(values); err != nil {
-		return "", wire.Stop(ctx, wire.KeyInvalid, err.Error()+": "+i.howToSend(m))
+	if key.Caller, err = i.callerOf(ctx); err != nil || key.Caller == "" {
+		i.log.Warn(ctx, "idempotency: a keyed call has no named caller", warn.Err(err))
+		return key, sum, status.Error(codes.Unauthenticated, "a call with an idempotency key must be authenticated")
 	}
-	return key, nil
+	if sum, err = fingerprint.Sum(view, m.Ignored); err != nil {
+		return key, sum, wire.Stop(ctx, wire.KeyInvalid, err.Error()+", which is too much for a call with an idempotency key")
+	}
+	return key, sum, nil
 }
 
 func (i *Interceptor) howToSend(m *methods.Method) string {
@@ -122,42 +126,4 @@ func (i *Interceptor) howToSend(m *methods.Method) string {
 		where = "the " + m.KeyField + " field or " + where
 	}
 	return "send one key of 1 to 255 printable ASCII characters in " + where + ", and the same key with each retry"
-}
-
-// do fixes the record's id and fingerprint, before the handler can change the request, and runs the protocol.
-func (i *Interceptor) do(c *call, key dedupe.Key, req proto.Message, handler grpc.UnaryHandler) (got dedupe.Result[answer], err error) {
-	ctx, m := c.Context, c.method
-	if key.Caller, err = i.callerOf(ctx); err != nil || key.Caller == "" {
-		i.log.Warn(ctx, "idempotency: a keyed call has no named caller", warn.Err(err))
-		return got, status.Error(codes.Unauthenticated, "a call with an idempotency key must be authenticated")
-	}
-	if req == nil {
-		return got, wire.Stop(ctx, wire.KeyInvalid, "only protobuf requests can be deduplicated: call this method without a key")
-	}
-	sum, err := fingerprint.Sum(req.ProtoReflect(), m.Ignored)
-	if err != nil {
-		return got, wire.Stop(ctx, wire.KeyInvalid, err.Error()+", which is too deep for a call with an idempotency key")
-	}
-
-	recovery, recovers := i.recoveries[m]
-	request := dedupe.Call[answer]{
-		Key: key, Fingerprint: sum, Codec: codec{c}, Permit: c.permit,
-		RerunSafe: m.RerunSafe, Strict: m.Strict,
-	}
-	if recovers {
-		request.Recover = func(ctx context.Context) (answer, error) {
-			found := &recorder{stream: c.sent.stream, withhold: true}
-			return found.answer(recovery.handler(found.attach(ctx), proto.Clone(req)))
-		}
-	}
-	got, err = dedupe.Do(c.sent.attach(c), i.deduper, request, func(ctx context.Context) (answer, error) {
-		c.ran = true
-		result, err := c.sent.answer(handler(ctx, req))
-		return result, classify(err, m.Strict || recovers)
-	})
-	lostKey := errors.Is(err, dedupe.ErrInProgress) && errors.Is(err, dedupe.ErrNotOwner)
-	if err != nil && !c.ran || lostKey {
-		err = refusal(ctx, err)
-	}
-	return got, err
 }

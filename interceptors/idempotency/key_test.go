@@ -37,7 +37,9 @@ func TestBadKeyIsRefusedBeforeTheStore(t *testing.T) {
 		"newline":          {inField("a\nb"), wire.KeyInvalid, "byte 2"},
 		"field and header": {request{method: field, header: key("a"), body: &message{RequestId: "b"}}, wire.KeyInvalid, "more than one"},
 		"optional":         {request{method: testpb.Test_Optional_FullMethodName, header: key("")}, wire.KeyInvalid, "empty"},
-		"too deep":         {order.with(deep), wire.KeyInvalid, "too deep"},
+		"too deep":         {order.with(deep), wire.KeyInvalid, "nests more than"},
+		"a space after":    {request{header: key("order-2 ")}, wire.KeyInvalid, "space"},
+		"a space before":   {inField(" order-2"), wire.KeyInvalid, "space"},
 	} {
 		scene(t, name, func(t *testing.T) {
 			r := start(t, &rig{})
@@ -75,7 +77,7 @@ func TestWhatCountsAsTheSameCall(t *testing.T) {
 			first: order.with(&message{Text: "09:00"}), second: order.with(&message{Text: "09:01"}), same: true,
 		},
 		"another case":    {first: order, second: request{header: key("ORDER-1")}},
-		"a space":         {first: inField("a"), second: inField("a ")},
+		"a space":         {first: inField("a b"), second: inField("a  b")},
 		"another method":  {first: order, second: undeclared},
 		"another account": {first: order, second: request{account: "bob", header: order.header}},
 	} {

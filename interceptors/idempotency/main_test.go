@@ -181,8 +181,8 @@ func (r *rig) wantRuns(want int64) {
 func (r *rig) wantState(want dedupe.State) {
 	r.t.Helper()
 	got, err := r.guard.Deduper().Lookup(r.t.Context(), dedupe.Key{Caller: "alice", Method: required, Name: "order-1"})
-	if err != nil || got != want {
-		r.t.Errorf("the key is %v (%v), want %v", got, err, want)
+	if err != nil || got.State != want {
+		r.t.Errorf("the key is %v (%v), want %v", got.State, err, want)
 	}
 }
 

@@ -2,7 +2,7 @@ package idempotency
 
 import (
 	"context"
-	"errors"
+	"slices"
 	"strings"
 	"sync"
 
@@ -11,18 +11,18 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
 var errHeaderSent = status.Error(codes.Internal, "idempotency: the response header was sent already")
 
-// recorder stands between a handler and the transport, to record the metadata that the
-// handler sets. The client may be gone by then, and the transport's errors are not passed
-// on: a handler would return one after its work, and free its key.
+// recorder stands between a handler and the transport. It holds the metadata that the handler
+// sets until it is known how the call ends, since the call may yet be answered with a refusal.
+// The transport's errors are not passed on: the client may be gone, and a handler that returned
+// such an error after its work would leave its key unknown.
 type recorder struct {
 	stream grpc.ServerTransportStream
-	// withhold keeps the metadata from the transport. A Recovery's must wait, because
-	// the call may yet end in a refusal or in the handler's own answer.
+	// withhold keeps even SendHeader from the transport.
 	withhold bool
 
 	mu              sync.Mutex
@@ -32,6 +32,16 @@ type recorder struct {
 
 type pair struct{ key, value string }
 
+// TransportContext returns a context for grpc.SetSendCompressor and
+// grpc.ClientSupportedCompressors, which refuse the context of a keyed call's handler.
+// Metadata that is set through it is not replayed.
+func TransportContext(ctx context.Context) context.Context {
+	if r, ok := grpc.ServerTransportStreamFromContext(ctx).(*recorder); ok {
+		return grpc.NewContextWithServerTransportStream(ctx, r.stream)
+	}
+	return ctx
+}
+
 // attach returns a context whose metadata goes to r.
 func (r *recorder) attach(ctx context.Context) context.Context {
 	if r.stream == nil { // The interceptor was called directly, not by a server.
@@ -40,15 +50,33 @@ func (r *recorder) attach(ctx context.Context) context.Context {
 	return grpc.NewContextWithServerTransportStream(ctx, r)
 }
 
-// answer pairs a handler's reply, or its final error, with the metadata recorded so far.
-func (r *recorder) answer(reply any, err error) (answer, error) {
+// answer pairs a reply, or a final error, with the metadata recorded so far, but for credentials.
+func (r *recorder) answer(reply any, final *status.Status) answer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	a := answer{reply: reply, header: r.header, trailer: r.trailer}
-	if marked, ok := errors.AsType[*dedupe.MarkedError](err); ok && marked.Final {
-		a.reply, a.final, err = nil, statusOf(err), nil
+	return answer{reply: reply, final: final, header: storable(r.header), trailer: storable(r.trailer)}
+}
+
+func storable(pairs []pair) []pair {
+	return slices.DeleteFunc(slices.Clone(pairs), func(p pair) bool { return p.key == "authorization" || p.key == "set-cookie" })
+}
+
+func (r *recorder) trailerAsSet() metadata.MD {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return toMetadata(r.trailer)
+}
+
+// send passes the metadata to the transport, with or without a pushback that the handler set.
+func (r *recorder) send(withPushback bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if len(r.header) > 0 && !r.headerSent {
+		_ = r.stream.SetHeader(sendable(r.header, false))
 	}
-	return a, err
+	if len(r.trailer) > 0 {
+		_ = r.stream.SetTrailer(sendable(r.trailer, withPushback))
+	}
 }
 
 func (r *recorder) Method() string { return r.stream.Method() }
@@ -63,13 +91,9 @@ func (r *recorder) setHeader(md metadata.MD, send bool) error {
 	if r.headerSent {
 		return errHeaderSent
 	}
-	r.header, r.headerSent = appendStorable(r.header, md), send
-	switch {
-	case r.withhold:
-	case send:
-		_ = r.stream.SendHeader(md)
-	default:
-		_ = r.stream.SetHeader(md)
+	r.header, r.headerSent = appendPairs(r.header, md), send
+	if send && !r.withhold {
+		_ = r.stream.SendHeader(sendable(r.header, false))
 	}
 	return nil
 }
@@ -77,21 +101,14 @@ func (r *recorder) setHeader(md metadata.MD, send bool) error {
 func (r *recorder) SetTrailer(md metadata.MD) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.trailer = appendStorable(r.trailer, md)
-	if !r.withhold {
-		_ = r.stream.SetTrailer(md)
-	}
+	r.trailer = appendPairs(r.trailer, md)
 	return nil
 }
 
-// appendStorable copies md, without credentials.
-func appendStorable(pairs []pair, md metadata.MD) []pair {
+func appendPairs(pairs []pair, md metadata.MD) []pair {
 	for key, values := range md {
-		if strings.EqualFold(key, "authorization") || strings.EqualFold(key, "set-cookie") {
-			continue
-		}
 		for _, value := range values {
-			pairs = append(pairs, pair{key, value})
+			pairs = append(pairs, pair{strings.ToLower(key), value})
 		}
 	}
 	return pairs
@@ -104,6 +121,19 @@ func toMetadata(pairs []pair) metadata.MD {
 	md := metadata.MD{}
 	for _, p := range pairs {
 		md.Append(p.key, p.value)
+	}
+	return md
+}
+
+// sendable leaves out the names by which a server speaks of its own key and status.
+// A handler can have them only from another server's answer.
+func sendable(pairs []pair, withPushback bool) metadata.MD {
+	md := toMetadata(pairs)
+	delete(md, wire.ReplayedHeader)
+	delete(md, wire.OutcomeTrailer)
+	delete(md, wire.DetailsTrailer)
+	if !withPushback {
+		delete(md, wire.PushbackTrailer)
 	}
 	return md
 }

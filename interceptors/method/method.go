@@ -20,12 +20,12 @@ type Spec struct {
 	Level Level
 	// Cost is the tokens that one call pays to each rate rule. The default is 1.
 	Cost int
-	// Strict leaves the outcome unknown after a panic, or Unavailable, Internal,
-	// Unknown or DataLoss, instead of freeing the key.
+	// Strict stores and replays even a rejection, such as FailedPrecondition, instead of
+	// freeing the key. Set it if the handler may reject after a write that we cannot see.
 	Strict bool
 	// RerunSafe lets one caller run the handler again when the outcome of an
-	// earlier run is unknown. Set it only if the handler passes a derived key to
-	// everything that it changes, or completes its record in its own transaction.
+	// earlier run is unknown, within one TTL of the first. Set it only if the handler passes
+	// a derived key to everything that it changes, or completes its record in its own transaction.
 	RerunSafe bool
 	// IgnoreFields names request fields that may differ between attempts, such as
 	// "trace.sent_at". They are left out of the fingerprint. Whether "trace"

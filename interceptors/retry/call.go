@@ -20,6 +20,8 @@ type call struct {
 	method     *methods.Method
 	key        string      // empty unless the call is keyed
 	mayHaveRun atomic.Bool // some attempt lacks proof that it did not run
+	inDoubt    atomic.Bool // some attempt may have taken effect, and nothing says whether it did
+	stored     atomic.Bool // some attempt got a rejection that its server has stored
 
 	opts      []grpc.CallOption
 	optsArray [6]grpc.CallOption // holds opts for most calls, which saves an allocation
@@ -42,6 +44,15 @@ func (c *call) judge(ctx context.Context, r *report, err error) *attemptError {
 	unsent := r.rpcs == 1 && r.trailer == nil && r.peer.Addr == nil
 	if !refused && !unsent || advice.Reason.ReportsRun() {
 		c.mayHaveRun.Store(true)
+		// A reason counts before the code: REPLY_NOT_KEPT has the code of a rejection, and is none.
+		plain := advice.Reason == "" && advice.Outcome != wire.InDoubt && r.rpcs <= 1
+		switch {
+		case plain && advice.Outcome == wire.NotDone && c.key != "":
+		case !plain || !wire.Rejects(code):
+			c.inDoubt.Store(true)
+		case advice.Stop:
+			c.stored.Store(true)
+		}
 	}
 
 	retryable := refused || unsent && code == codes.Unavailable

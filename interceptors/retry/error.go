@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/backoff"
-	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/internal/effect"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/observe"
 )
@@ -49,19 +49,17 @@ type Error struct {
 	// Stop says why there was no further attempt: see [backoff.Error].
 	Stop error
 
-	status   *status.Status
-	readOnly bool
+	status          *status.Status
+	inDoubt, stored bool
 }
 
+// Error leaves the key out, because a handler that wraps the error sends its text to its own caller.
 func (e *Error) Error() string {
-	key, outcome := "", "did not run"
-	if e.Key != "" {
-		key = fmt.Sprintf(", key %q", e.Key)
-	}
+	outcome := "did not run"
 	if e.MayHaveRun {
 		outcome = "may have run"
 	}
-	return fmt.Sprintf("%v (attempts: %d%s, %s)", e.GRPCStatus(), e.Attempts, key, outcome)
+	return fmt.Sprintf("%v (attempts: %d, %s)", e.GRPCStatus(), e.Attempts, outcome)
 }
 
 // GRPCStatus returns the call's status, for package status.
@@ -70,10 +68,14 @@ func (e *Error) GRPCStatus() *status.Status { return e.status }
 // Unwrap returns Last, if there is one, and Stop.
 func (e *Error) Unwrap() []error { return (&backoff.Error{Last: e.Last, Stop: e.Stop}).Unwrap() }
 
-// InDoubt reports whether the call may have changed something: it may have run,
-// and its method is not NO_SIDE_EFFECTS. When a deduplicated handler returns
-// such an error, its own outcome is unknown.
-func (e *Error) InDoubt() bool { return e.MayHaveRun && !e.readOnly }
+// InDoubt reports whether the call may have changed something, with nothing to say whether it
+// did. That is so if it may have run, unless its method is NO_SIDE_EFFECTS, or every attempt that
+// ran was rejected or was said by its server to have done nothing. When a deduplicated handler
+// returns such an error, its own outcome is unknown.
+func (e *Error) InDoubt() bool { return e.inDoubt }
+
+// Is lets a deduplicated handler's guard see a write that was made on another context than the handler's.
+func (e *Error) Is(target error) bool { return target == effect.ErrWrote && (e.inDoubt || e.stored) }
 
 // failed turns the retry loop's error into the caller's.
 func (i *Interceptor) failed(ctx context.Context, c *call, err error) *Error {
@@ -86,7 +88,8 @@ func (i *Interceptor) failed(ctx context.Context, c *call, err error) *Error {
 		Attempts:   loop.Attempts,
 		MayHaveRun: c.mayHaveRun.Load(),
 		Stop:       loop.Stop,
-		readOnly:   c.method.Level == method.NoSideEffects,
+		inDoubt:    c.inDoubt.Load() && !c.method.Reads(),
+		stored:     c.stored.Load() && !c.method.Reads(),
 	}
 	last, attempted := errors.AsType[*attemptError](loop.Last)
 	if !attempted {
@@ -104,7 +107,16 @@ func (i *Interceptor) failed(ctx context.Context, c *call, err error) *Error {
 	return e
 }
 
-// rejected is the error of a call whose key or options are bad.
-func rejected(reason wire.Reason, cause error) *Error {
-	return &Error{Reason: string(reason), Stop: backoff.ErrPermanent, status: status.New(codes.InvalidArgument, "retry: "+cause.Error())}
+// badOption is the error of a call whose options are bad.
+func badOption(cause error) *Error {
+	return &Error{Stop: backoff.ErrPermanent, status: status.New(codes.InvalidArgument, "retry: "+cause.Error())}
+}
+
+// badKey is the error of a call that its server would refuse for its key, and that is therefore not sent.
+func badKey(cause error) *Error {
+	reason := wire.KeyInvalid
+	if errors.Is(cause, errRelayedWithoutKey) {
+		reason = wire.KeyMissing
+	}
+	return &Error{Reason: string(reason), Stop: backoff.ErrPermanent, status: wire.Status(reason, "retry: "+cause.Error())}
 }

@@ -6,10 +6,9 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/grpcguard/grpcguard/backoff"
-	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/internal/protomsg"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -17,22 +16,19 @@ import (
 // server has yet to run could land after the caller's next write, and undo it.
 // Only protobuf messages are known to be safe to share and to copy.
 func (c *call) mayHedge(req, reply any) bool {
-	_, shareable := req.(proto.Message)
-	_, copyable := reply.(proto.Message)
-	return c.method.Level == method.NoSideEffects && c.key == "" && shareable && copyable
+	return c.method.Reads() && c.key == "" && protomsg.Is(req) && protomsg.Is(reply)
 }
 
 // hedged is what one attempt of a hedged call has to itself.
 type hedged struct {
 	report
-	reply proto.Message
+	reply any
 }
 
 // hedge makes attempts that may overlap. All have ended when backoff.Hedge
 // returns, so they can share the request, and the first can use the caller's reply.
 func (i *Interceptor) hedge(ctx context.Context, c *call, retrier *backoff.Retrier, delay time.Duration, req, reply any, to target) error {
-	out := reply.(proto.Message)
-	replyType := out.ProtoReflect().Type()
+	empty := protomsg.New(reply) // The first attempt may be filling reply when a later one needs its type.
 	hedging := backoff.Hedging{Delay: delay, OnHedge: func(ctx context.Context, sent bool) {
 		if sent {
 			i.observe(ctx, observe.Hedged, c)
@@ -41,9 +37,9 @@ func (i *Interceptor) hedge(ctx context.Context, c *call, retrier *backoff.Retri
 		}
 	}}
 	winner, err := backoff.Hedge(ctx, retrier, hedging, func(ctx context.Context, attempt int) (*hedged, error) {
-		a := &hedged{reply: out}
+		a := &hedged{reply: reply}
 		if attempt > 1 {
-			a.reply = replyType.New().Interface()
+			a.reply = protomsg.New(empty)
 		}
 		opts := append(a.collect(isolated(c.opts)), grpc.Header(&a.header))
 		if err := to.invoker(ctx, c.name, req, a.reply, to.cc, opts...); err != nil {
@@ -57,9 +53,10 @@ func (i *Interceptor) hedge(ctx context.Context, c *call, retrier *backoff.Retri
 		}
 		return err
 	}
-	if winner.reply != out {
-		proto.Reset(out)
-		proto.Merge(out, winner.reply)
+	if winner.reply != reply {
+		if err := protomsg.Copy(reply, winner.reply); err != nil {
+			return &backoff.Error{Attempts: 1, Last: c.judge(ctx, &winner.report, err), Stop: backoff.ErrPermanent}
+		}
 	}
 	winner.deliver(c.opts)
 	return nil

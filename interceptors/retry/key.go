@@ -3,16 +3,26 @@ package retry
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/google/uuid"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
+	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/internal/protomsg"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
+
+// relayedHeader marks a call that a gateway makes for an HTTP client. That client retries by
+// itself, so a key that we invented for each of its requests would let each take effect.
+const relayedHeader = "x-forwarded-host"
+
+var errRelayedWithoutKey = errors.New("this method needs an idempotency key, and a relayed call must bring its own: " +
+	"send the Idempotency-Key header, and have the gateway pass it on as metadata (in grpc-gateway, with runtime.WithIncomingHeaderMatcher)")
 
 // Replayed reports whether a reply was stored by an earlier attempt or call with
 // the same key. It takes the reply's header, from [google.golang.org/grpc.Header].
@@ -53,6 +63,8 @@ func (c *call) attachKey(ctx context.Context, req any, header string, s *setting
 		return ctx, req, nil
 	case len(outgoing) > 0:
 		c.key, err = wire.OneKey(outgoing)
+	case c.method.Key == method.KeyRequired && len(metadata.ValueFromOutgoingContext(ctx, relayedHeader)) > 0:
+		return nil, nil, errRelayedWithoutKey
 	default:
 		c.key = uuid.Must(uuid.NewRandomFromReader(rand.Reader)).String() // crypto/rand never fails.
 	}
@@ -61,12 +73,32 @@ func (c *call) attachKey(ctx context.Context, req any, header string, s *setting
 	}
 
 	if field != nil && inField == "" {
-		keyed := msg.New()
-		proto.Merge(keyed.Interface(), msg.Interface())
-		keyed.Set(field, protoreflect.ValueOfString(c.key))
-		req = keyed.Interface()
+		if req, err = protomsg.WithString(req, field.Number(), c.key); err != nil {
+			return nil, nil, err
+		}
 	}
 	return withHeader(ctx, header, outgoing, c.key), req, nil
+}
+
+// attachStreamKey is attachKey for a stream that writes. A method that no proto declares as a
+// stream may be a unary one that a proxy relays, so there the server decides.
+func (c *call) attachStreamKey(ctx context.Context, header string, opts []grpc.CallOption) (context.Context, error) {
+	var s settings
+	c.takeOptions(opts, nil, &s)
+	outgoing := metadata.ValueFromOutgoingContext(ctx, header)
+	serving, _ := grpc.Method(ctx)
+	switch {
+	case s.hasKey && c.method.Streams():
+		return nil, wire.ErrKeyOnStream
+	case s.hasKey:
+		return withHeader(ctx, header, outgoing, s.key), wire.CheckKey(s.key)
+	case len(outgoing) > 0 && c.method.Streams() && serving != c.name && forwarded(ctx, header, outgoing):
+		// The key was chosen for the handler's own call, and must not get this one refused.
+		md, _ := metadata.FromOutgoingContext(ctx) // a copy
+		md.Delete(header)
+		return metadata.NewOutgoingContext(ctx, md), nil
+	}
+	return ctx, nil
 }
 
 func forwarded(ctx context.Context, header string, outgoing []string) bool {
@@ -80,13 +112,12 @@ func (c *call) keyField(req any) (protoreflect.Message, protoreflect.FieldDescri
 	if c.method.KeyFieldNumber == 0 {
 		return nil, nil
 	}
-	typed, ok := req.(proto.Message)
-	if !ok {
+	msg, err := protomsg.View(req)
+	if err != nil {
 		return nil, nil
 	}
-	msg := typed.ProtoReflect()
 	field := msg.Descriptor().Fields().ByNumber(c.method.KeyFieldNumber)
-	if field == nil || msg.Descriptor().FullName() != c.method.Descriptor.Input().FullName() {
+	if field == nil || field.Kind() != protoreflect.StringKind || field.IsList() || !c.method.Takes(protomsg.Name(req)) {
 		return nil, nil
 	}
 	// Setting one member of a oneof would erase another.

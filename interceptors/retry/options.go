@@ -5,12 +5,14 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding/proto"
 
 	"github.com/grpcguard/grpcguard/backoff"
 )
 
 // WithKey gives one call its idempotency key: 1 to 255 printable ASCII
-// characters. It replaces a key in the outgoing metadata.
+// characters, with no space at either end. It replaces a key in the outgoing
+// metadata. On a stream that writes it is an error, since streams are not deduplicated.
 //
 // It makes any method keyed, so use it only where the server deduplicates.
 // Choose a key that outlives the process, such as an order's id, if the call may
@@ -88,4 +90,15 @@ func (c *call) takeOptions(opts []grpc.CallOption, override grpc.CallOption, s *
 	if override != nil {
 		c.opts = append(c.opts, override)
 	}
+}
+
+// choosesCodec reports whether an option decides how messages are encoded.
+func choosesCodec(opt grpc.CallOption) bool {
+	switch opt := opt.(type) {
+	case grpc.ForceCodecCallOption, grpc.ForceCodecV2CallOption, grpc.CustomCodecCallOption:
+		return true
+	case grpc.ContentSubtypeCallOption:
+		return opt.ContentSubtype != proto.Name
+	}
+	return false
 }

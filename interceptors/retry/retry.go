@@ -3,13 +3,16 @@ package retry
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/internal/effect"
 	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/internal/protomsg"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/observe"
 )
@@ -142,20 +145,39 @@ type target struct {
 func (i *Interceptor) invoke(ctx context.Context, c *call, s *settings, req, reply any, to target) error {
 	retrier, err := s.retrier(i.retrier)
 	if err != nil {
-		return rejected("", err)
+		return badOption(err)
 	}
 	if ctx, req, err = c.attachKey(ctx, req, i.keyHeader, s); err != nil {
-		return rejected(wire.KeyInvalid, err)
+		return badKey(err)
 	}
+	if c.key != "" && !slices.ContainsFunc(c.opts, choosesCodec) {
+		// A server takes the fields that it does not know as raw bytes, so a map among them must keep its order.
+		c.opts = append(c.opts, protomsg.StableBytes())
+	}
+	writes := c.beginWrite(ctx)
 	if s.hedgeDelay > 0 && c.mayHedge(req, reply) {
 		err = i.hedge(ctx, c, retrier, s.hedgeDelay, req, reply, to)
 	} else {
 		err = c.inTurn(ctx, retrier, req, reply, to)
 	}
-	if err != nil {
-		return i.failed(ctx, c, err)
+	if err == nil {
+		return nil
 	}
-	return nil
+	failure := i.failed(ctx, c, err)
+	if !failure.Is(effect.ErrWrote) {
+		writes.Retract()
+	}
+	return failure
+}
+
+// beginWrite tells the guarded handler that makes the call, if there is one, of a write.
+func (c *call) beginWrite(ctx context.Context) *effect.Log {
+	if c.method.Reads() {
+		return nil
+	}
+	writes := effect.LogOf(ctx)
+	writes.Write()
+	return writes
 }
 
 // inTurn makes one attempt at a time, so they share the caller's reply and options.

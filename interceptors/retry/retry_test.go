@@ -168,7 +168,7 @@ func TestMayHaveRunNeedsProofForEveryAttempt(t *testing.T) {
 		want   bool
 	}{
 		"two refusals":                {[]step{hint(wire.Overloaded, ms), limited}, wire.RateLimited, false},
-		"a reused key":                {[]step{stop(wire.KeyReused)}, wire.KeyReused, false},
+		"a reused key":                {[]step{stop(wire.KeyReused)}, wire.KeyReused, true},
 		"a timeout, then a refusal":   {[]step{hang, limited}, wire.RateLimited, true},
 		"in progress, then a refusal": {[]step{hint(wire.KeyInProgress, ms), limited}, wire.RateLimited, true},
 		"a refusal, then a lost link": {[]step{limited, loseConnection}, "", true},
@@ -176,7 +176,7 @@ func TestMayHaveRunNeedsProofForEveryAttempt(t *testing.T) {
 		"a forwarded hint, with stop": {[]step{forwardAndStop}, wire.RateLimited, true},
 		"an unknown outcome":          {[]step{stop(wire.OutcomeUnknown)}, wire.OutcomeUnknown, true},
 		"a reply that was not kept":   {[]step{stop(wire.ReplyNotKept)}, wire.ReplyNotKept, true},
-		"the handler's error":         {[]step{fail(codes.FailedPrecondition)}, "", true},
+		"the handler's error":         {[]step{fail(codes.DataLoss)}, "", true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -192,13 +192,43 @@ func TestMayHaveRunNeedsProofForEveryAttempt(t *testing.T) {
 
 func TestOnlyAReadIsNeverInDoubt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		client := play(t, fail(codes.NotFound), fail(codes.NotFound)).client(t, retry.Config{})
+		client := play(t, fail(codes.DataLoss), fail(codes.DataLoss)).client(t, retry.Config{})
 		_, read := client.Read(t.Context(), &message{})
 		_, write := client.Idempotent(t.Context(), &message{})
 		if !failure(t, read).MayHaveRun || failure(t, read).InDoubt() || !failure(t, write).InDoubt() {
 			t.Errorf("read: %v; idempotent write: %v", read, write)
 		}
 	})
+}
+
+func TestARejectionIsInDoubtOnlyIfSomethingElseIs(t *testing.T) {
+	declined := fail(codes.FailedPrecondition)
+	with := func(outcome wire.Outcome, next step) step {
+		return func(ctx context.Context, s *script) error {
+			wire.SetOutcome(ctx, outcome)
+			return next(ctx, s)
+		}
+	}
+	for name, tt := range map[string]struct {
+		steps []step
+		want  bool
+	}{
+		"alone":                     {[]step{declined}, false},
+		"after a refusal":           {[]step{hint(wire.Overloaded, ms), declined}, false},
+		"after a run that did none": {[]step{with(wire.NotDone, fail(codes.Unavailable)), declined}, false},
+		"after Unavailable":         {[]step{fail(codes.Unavailable), declined}, true},
+		"after a lost link":         {[]step{loseConnection, declined}, true},
+		"that its server doubts":    {[]step{with(wire.InDoubt, declined)}, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				_, err := play(t, tt.steps...).client(t, retry.Config{}).Required(t.Context(), &message{})
+				if e := failure(t, err); e.InDoubt() != tt.want || !e.MayHaveRun || e.Attempts != len(tt.steps) {
+					t.Errorf("got %v, in doubt: %t", err, e.InDoubt())
+				}
+			})
+		})
+	}
 }
 
 func TestErrorKeepsTheStatus(t *testing.T) {
@@ -273,7 +303,10 @@ func TestCancelDuringTheWaitKeepsWhatHappened(t *testing.T) {
 		if status.Code(e.Last) != codes.Unavailable || !errors.Is(err, e.Last) || e.Attempts != 1 || !e.MayHaveRun {
 			t.Errorf("got %+v", *e)
 		}
-		for _, want := range []string{"Unavailable", s.attempts()[0].md[wire.KeyHeader][0], "may have run"} {
+		if key := s.attempts()[0].md[wire.KeyHeader][0]; e.Key != key || strings.Contains(err.Error(), key) {
+			t.Errorf("got %q with the key %q, want %q in the field alone", err, e.Key, key)
+		}
+		for _, want := range []string{"Unavailable", "may have run"} {
 			if !strings.Contains(err.Error(), want) {
 				t.Errorf("%q lacks %q", err, want)
 			}

@@ -9,10 +9,10 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/grpcguard/grpcguard/backoff"
+	"github.com/grpcguard/grpcguard/internal/protomsg"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -21,7 +21,7 @@ func (i *Interceptor) stream(override grpc.CallOption) grpc.StreamClientIntercep
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, name string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 		method := i.methods.Get(name)
 		if !method.Safe() || !desc.ServerStreams || desc.ClientStreams {
-			return streamer(ctx, desc, cc, name, opts...)
+			return i.passThrough(ctx, &call{name: name, method: method}, desc, cc, streamer, opts)
 		}
 		s := &stream{interceptor: i, call: call{name: name, method: method}, turn: make(chan struct{}, 1)}
 		s.newStream = func(ctx context.Context, opts []grpc.CallOption) (grpc.ClientStream, error) {
@@ -29,11 +29,27 @@ func (i *Interceptor) stream(override grpc.CallOption) grpc.StreamClientIntercep
 		}
 		s.call.takeOptions(opts, override, &s.settings)
 		i.observe(ctx, observe.Called, &s.call)
+		s.call.beginWrite(ctx)
 		if err := s.begin(ctx); err != nil {
 			return nil, err
 		}
 		return s, nil
 	}
+}
+
+// passThrough opens a stream that is not retried. Once it is open, it counts as a write however it ends.
+func (i *Interceptor) passThrough(ctx context.Context, c *call, desc *grpc.StreamDesc, cc *grpc.ClientConn, streamer grpc.Streamer, opts []grpc.CallOption) (_ grpc.ClientStream, err error) {
+	if !c.method.Safe() {
+		if ctx, err = c.attachStreamKey(ctx, i.keyHeader, opts); err != nil {
+			return nil, badKey(err)
+		}
+	}
+	writes := c.beginWrite(ctx)
+	stream, err := streamer(ctx, desc, cc, c.name, opts...)
+	if err != nil {
+		writes.Retract()
+	}
+	return stream, err
 }
 
 // stream is a server stream of a safe method. It has no goroutine: whichever of
@@ -52,7 +68,7 @@ type stream struct {
 	settings     settings
 	retrier      *backoff.Retrier
 	loop         backoff.Call
-	request      proto.Message // a copy, or nil if none was sent or it can't be copied
+	request      any // a copy, or nil if none was sent or it can't be copied
 	sent, closed bool
 	err          error // how the call ended: io.EOF or an *Error
 }
@@ -78,7 +94,7 @@ func (s *stream) begin(ctx context.Context) (err error) {
 	s.lock()
 	defer s.unlock()
 	if s.retrier, err = s.settings.retrier(s.interceptor.retrier); err != nil {
-		s.err = rejected("", err)
+		s.err = badOption(err)
 	} else if s.loop, err = s.retrier.Begin(ctx); err != nil {
 		s.err = s.interceptor.failed(ctx, &s.call, err)
 	} else {
@@ -187,8 +203,10 @@ func (s *stream) SendMsg(m any) error {
 	if s.err != nil {
 		return nil // As in grpc-go, RecvMsg has the status.
 	}
-	if request, ok := m.(proto.Message); ok && !s.sent {
-		s.request = proto.Clone(request)
+	if !s.sent {
+		if request, err := protomsg.Clone(m); err == nil {
+			s.request = request
+		}
 	}
 	s.sent = true
 	// What fails here is the request itself, such as its size.

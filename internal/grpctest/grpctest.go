@@ -19,6 +19,9 @@ import (
 
 // Server serves a Service and the health service until the test ends.
 type Server struct {
+	// GRPC is the server itself.
+	GRPC *grpc.Server
+
 	t        testing.TB
 	listener *bufconn.Listener
 
@@ -28,10 +31,17 @@ type Server struct {
 
 // Start starts a server. At the end of the test it stops, and waits for its handlers.
 func Start(t testing.TB, service Service, opts ...grpc.ServerOption) *Server {
-	s := &Server{t: t, listener: bufconn.Listen(1 << 20)}
+	return Serve(t, func(server *grpc.Server) {
+		testpb.RegisterTestServer(server, service)
+		grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	}, opts...)
+}
+
+// Serve is Start for whatever services register adds.
+func Serve(t testing.TB, register func(*grpc.Server), opts ...grpc.ServerOption) *Server {
 	server := grpc.NewServer(append([]grpc.ServerOption{grpc.WaitForHandlers(true)}, opts...)...)
-	testpb.RegisterTestServer(server, service)
-	grpc_health_v1.RegisterHealthServer(server, health.NewServer())
+	s := &Server{GRPC: server, t: t, listener: bufconn.Listen(1 << 20)}
+	register(server)
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(s.listener) }) // It fails only if Stop came first.
 	t.Cleanup(func() {

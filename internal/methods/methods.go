@@ -39,6 +39,19 @@ func (m *Method) Keyed() bool { return m.Key != method.KeyUndeclared }
 // Safe reports whether the method may be repeated without a key.
 func (m *Method) Safe() bool { return m.Level != method.Write }
 
+// Reads reports whether the method has no side effects.
+func (m *Method) Reads() bool { return m.Level == method.NoSideEffects }
+
+// Takes reports whether a described method's request may have this name. Some messages of the older API don't tell theirs.
+func (m *Method) Takes(request protoreflect.FullName) bool {
+	return request == "" || request == m.Descriptor.Input().FullName()
+}
+
+// Returns is Takes for the reply.
+func (m *Method) Returns(reply protoreflect.FullName) bool {
+	return reply == "" || reply == m.Descriptor.Output().FullName()
+}
+
 // Streams reports whether either side of the method is a stream.
 func (m *Method) Streams() bool {
 	return m.Descriptor != nil && (m.Descriptor.IsStreamingClient() || m.Descriptor.IsStreamingServer())

@@ -128,7 +128,7 @@ func marshalOld(v any) (data []byte, err error) {
 	if t == nil {
 		return nil, errNotMessage(v)
 	}
-	if isNil(v) {
+	if IsNil(v) {
 		return nil, nil
 	}
 	defer panicToError(v, &err)

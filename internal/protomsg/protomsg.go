@@ -65,7 +65,7 @@ func AppendDelimited(dst []byte, v any) ([]byte, error) {
 
 // Unmarshal resets v and decodes data into it, keeping no reference to data.
 func Unmarshal(data []byte, v any) error {
-	if isNil(v) {
+	if IsNil(v) {
 		return fmt.Errorf("cannot decode into a nil %T", v)
 	}
 	if m, ok := v.(proto.Message); ok {
@@ -95,7 +95,7 @@ func Clone[T any](v T) (T, error) {
 		}
 		return clone, nil
 	}
-	if Is(v) && isNil(v) {
+	if Is(v) && IsNil(v) {
 		return v, nil
 	}
 	clone := New(v)
@@ -107,7 +107,7 @@ func Copy(dst, src any) error {
 	to, _ := dst.(proto.Message)
 	from, _ := src.(proto.Message)
 	switch {
-	case isNil(dst):
+	case IsNil(dst):
 		return fmt.Errorf("cannot copy into a nil %T", dst)
 	case to != nil && from != nil && to.ProtoReflect().Descriptor() == from.ProtoReflect().Descriptor():
 		if to != from {
@@ -160,7 +160,8 @@ func stringField(message protoreflect.MessageDescriptor, number protoreflect.Fie
 	return field, nil
 }
 
-func isNil(v any) bool {
+// IsNil reports whether v is nil, or a nil pointer.
+func IsNil(v any) bool {
 	value := reflect.ValueOf(v)
 	return v == nil || value.Kind() == reflect.Pointer && value.IsNil()
 }

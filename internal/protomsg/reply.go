@@ -8,9 +8,6 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// IsNil reports whether v is nil, or a nil pointer.
-func IsNil(v any) bool { return isNil(v) }
-
 // oldReplies maps a serviceMethod to its handler's reply as a nil pointer, or to nil.
 var oldReplies sync.Map
 

@@ -24,7 +24,7 @@ func FuzzKey(f *testing.F) {
 		f.Add(key, key)
 		f.Add(key, key+" ")
 	}
-	syntax := regexp.MustCompile(`^[ -~]{1,255}$`)
+	syntax := regexp.MustCompile(`^[!-~]([ -~]{0,253}[!-~])?$`)
 	f.Fuzz(func(t *testing.T, first, second string) {
 		for _, values := range [][]string{{first}, {first, second}, {first, first, second}} {
 			valid := syntax.MatchString(first) && values[len(values)-1] == first

@@ -26,6 +26,8 @@ type Advice struct {
 	// the longer of them. A delay too long for a Duration saturates.
 	Hinted bool
 	Delay  time.Duration
+	// Outcome is what the server said of its handler, if anything.
+	Outcome Outcome
 }
 
 // Read returns the advice in one attempt's status and trailer.
@@ -40,6 +42,13 @@ func Read(st *status.Status, trailer metadata.MD) Advice {
 		case *errdetails.RetryInfo:
 			advice.hint(detail.GetRetryDelay().AsDuration())
 		}
+	}
+
+	// Anything but one plain "not-done" is doubt, such as a second value that a handler passed on.
+	if outcome := trailer[OutcomeTrailer]; len(outcome) == 1 && outcome[0] == string(NotDone) {
+		advice.Outcome = NotDone
+	} else if len(outcome) > 0 {
+		advice.Outcome = InDoubt
 	}
 
 	values := trailer[PushbackTrailer]

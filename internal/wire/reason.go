@@ -38,8 +38,25 @@ func (r Reason) Known() bool {
 	return ok
 }
 
-// ReportsRun reports whether the refusal says that the same write, under the
-// same key, is running, ran or may have run, though this attempt did not run it.
+// ReportsRun reports whether the refusal says that a write under the same key is running, ran or
+// may have run, though this attempt did not run it. After KEY_REUSED that may be the very same
+// write, if the server's idea of an equal request has changed.
 func (r Reason) ReportsRun() bool {
-	return r == KeyInProgress || r == ReplyNotKept || r == OutcomeUnknown
+	return r == KeyInProgress || r == ReplyNotKept || r == OutcomeUnknown || r == KeyReused
+}
+
+// Transient reports whether a later attempt can get past the refusal.
+func (r Reason) Transient() bool {
+	code := reasonCodes[r]
+	return code == codes.ResourceExhausted || code == codes.Unavailable || code == codes.Aborted
+}
+
+// Rejects reports whether a code is a rejection of the request, which as gRPC defines it means that nothing happened.
+func Rejects(code codes.Code) bool {
+	switch code {
+	case codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.PermissionDenied,
+		codes.FailedPrecondition, codes.OutOfRange, codes.Unauthenticated, codes.Unimplemented:
+		return true
+	}
+	return false
 }

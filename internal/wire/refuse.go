@@ -39,17 +39,22 @@ func Hint(ctx context.Context, reason Reason, message string, delay time.Duratio
 	millis := (min(max(delay, 1), maxHint) + time.Millisecond - 1) / time.Millisecond
 	setTrailer(ctx, metadata.MD{PushbackTrailer: {strconv.FormatInt(int64(millis), 10)}})
 	retryInfo := &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Duration(int64(millis) * int64(time.Millisecond)))}
-	return refusal(reason, message, errorInfos[reason], pack(retryInfo))
+	return &refusal{Status(reason, message, pack(retryInfo))}
 }
 
 // Stop refuses the call in ctx and tells its client not to retry.
 func Stop(ctx context.Context, reason Reason, message string) error {
 	SetStop(ctx)
-	return refusal(reason, message, errorInfos[reason])
+	return &refusal{Status(reason, message)}
 }
 
 // SetStop tells the client of the call in ctx not to retry, however the call ends.
 func SetStop(ctx context.Context) { setTrailer(ctx, stopTrailer) }
+
+// SetOutcome tells the client of the call in ctx what is known of its handler.
+func SetOutcome(ctx context.Context, outcome Outcome) {
+	setTrailer(ctx, metadata.MD{OutcomeTrailer: {string(outcome)}})
+}
 
 // Spread returns a delay from d to twice d, so that clients refused together do not return together.
 func Spread(d time.Duration) time.Duration { return d + rand.N(d+1) }
@@ -58,8 +63,22 @@ func setTrailer(ctx context.Context, md metadata.MD) {
 	_ = grpc.SetTrailer(ctx, md) // It fails only when no client is left to read it.
 }
 
-func refusal(reason Reason, message string, details ...*anypb.Any) error {
-	return status.ErrorProto(&spb.Status{Code: int32(reasonCodes[reason]), Message: message, Details: details})
+// Status returns the status of a refusal.
+func Status(reason Reason, message string, details ...*anypb.Any) *status.Status {
+	details = append([]*anypb.Any{errorInfos[reason]}, details...)
+	return status.FromProto(&spb.Status{Code: int32(reasonCodes[reason]), Message: message, Details: details})
+}
+
+// refusal is the error of a refusal that this process made. One from another server never has this type.
+type refusal struct{ status *status.Status }
+
+func (r *refusal) Error() string              { return r.status.String() }
+func (r *refusal) GRPCStatus() *status.Status { return r.status }
+
+// Own reports whether err is a refusal that a guard in this process made.
+func Own(err error) bool {
+	_, own := err.(*refusal) //nolint:errorlint // One that was wrapped has passed through other code, which may have done anything.
+	return own
 }
 
 func pack(detail proto.Message) *anypb.Any {

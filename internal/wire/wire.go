@@ -15,11 +15,25 @@ const (
 	KeyHeader       = "idempotency-key"
 	ReplayedHeader  = "idempotency-replayed"
 	PushbackTrailer = "grpc-retry-pushback-ms"
+	OutcomeTrailer  = "idempotency-outcome"
 	Domain          = "grpcguard"
+)
+
+// Outcome is the value of OutcomeTrailer: what the server knows of a handler that returned an error.
+type Outcome string
+
+const (
+	// NotDone says that the handler changed nothing, and that its key is free.
+	NotDone Outcome = "not-done"
+	// InDoubt says that it may have taken effect, whatever the error's code.
+	InDoubt Outcome = "unknown"
 )
 
 // MaxKeyLength is the length of the longest idempotency key.
 const MaxKeyLength = 255
+
+// ErrKeyOnStream is what is wrong with a key on a stream that writes.
+var ErrKeyOnStream = errors.New("streams are not deduplicated, so an idempotency key would not keep this one from taking effect twice: send none, or make a unary call for each write")
 
 // CheckKey says what is wrong with an idempotency key. The error never quotes the key.
 func CheckKey(key string) error {
@@ -28,6 +42,9 @@ func CheckKey(key string) error {
 	}
 	if len(key) > MaxKeyLength {
 		return fmt.Errorf("the idempotency key is %d bytes long, and the limit is %d", len(key), MaxKeyLength)
+	}
+	if key[0] == ' ' || key[len(key)-1] == ' ' {
+		return errors.New("the idempotency key begins or ends with a space, which a proxy may drop")
 	}
 	for i := range len(key) {
 		if key[i] < ' ' || key[i] > '~' {

@@ -39,7 +39,7 @@ func TestNamesAndCodesAreFixed(t *testing.T) {
 		if st.Code() != code || st.Details()[0].(*errdetails.ErrorInfo).GetDomain() != "grpcguard" || trailer["grpc-retry-pushback-ms"][0] != "-1" {
 			t.Errorf("%s: got %v and %q", reason, st.Proto(), trailer[wire.PushbackTrailer])
 		}
-		if want := code == codes.Aborted || code == codes.AlreadyExists || code == codes.Unknown; reason.ReportsRun() != want {
+		if want := code == codes.Aborted || code == codes.AlreadyExists || code == codes.Unknown || code == codes.FailedPrecondition; reason.ReportsRun() != want {
 			t.Errorf("%s: ReportsRun is not %t", reason, want)
 		}
 	}

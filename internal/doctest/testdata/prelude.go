@@ -16,6 +16,8 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/reflect/protoregistry"
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/dedupe"
@@ -50,6 +52,7 @@ var (
 	guard         *interceptors.Server
 	listener      net.Listener
 	recoverCharge func(context.Context, *paymentv1.ChargeRequest) (*paymentv1.ChargeResponse, error)
+	server        *grpc.Server
 	serverOpts    []grpc.ServerOption
 	service       paymentv1.PaymentServiceServer
 	store         dedupe.Store

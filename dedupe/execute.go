@@ -1,0 +1,126 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/observe"
+)
+
+var (
+	// errInterrupted is why an outcome is unknown if the work, or its Recover, never returned.
+	errInterrupted = errors.New("it panicked, or its goroutine exited")
+	errRerunLate   = fmt.Errorf("dedupe: the rerun reached one TTL after the key's first run, when its derived keys may be forgotten: %w", context.DeadlineExceeded)
+)
+
+// execute does what a claim was made for: Recover after a takeover, and then the work if it is
+// still needed. At each point, a.ending is what must become of the claim if the next call
+// into the user's code never returns.
+func execute[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)) (Result[T], error) {
+	r := a.run
+	r.encode = func(result any) ([]byte, error) { return encodeCommitted(a, call.Codec, result) }
+	if !a.tookOver {
+		a.observe(r.ctx, observe.Event{Kind: observe.Claimed})
+		return doWork(r.ctx, a, call, work, false)
+	}
+	a.observe(r.ctx, observe.Event{Kind: observe.TookOver})
+
+	earlierInDoubt := true
+	if call.Recover != nil {
+		switch value, err := call.Recover(r.ctx); {
+		case err == nil || effect.MarkOf(err) == effect.Final:
+			keep(a, call.Codec, value, err)
+			return Result[T]{Value: value, Replayed: true}, err
+		case errors.Is(err, ErrNotDone) && !effect.InDoubt(err):
+			earlierInDoubt = false
+		case !a.mayRerun(r.lease.Owner):
+			a.ending.cause = fmt.Errorf("its Recover could not tell: %w", err)
+			return Result[T]{}, a.refused(r.ctx, fmt.Errorf("%w: Recover: %w", ErrOutcomeUnknown, err))
+		}
+		if err := r.check(); err != nil {
+			// Recover used up the time or lost the lease, so the next attempt starts afresh.
+			a.ending.cause = err
+			return Result[T]{}, a.refused(r.ctx, fmt.Errorf("%w: %w", ErrInProgress, err))
+		}
+	}
+	ctx := r.ctx
+	if earlierInDoubt {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadlineCause(ctx, a.rerunUntil(r.lease.Owner), errRerunLate)
+		defer cancel()
+	}
+	return doWork(ctx, a, call, work, earlierInDoubt)
+}
+
+// doWork runs the work, and decides from how it ends what becomes of the key.
+func doWork[T any](ctx context.Context, a *attempt, call *Call[T], work func(context.Context) (T, error), earlierInDoubt bool) (Result[T], error) {
+	ctx, writes := effect.Watch(ctx)
+	writes.EarlierInDoubt = earlierInDoubt
+	returned := false
+	defer func() {
+		if !returned {
+			a.run.release() // So that the work's goroutines start no write after this look.
+			_, wrote := writes.Judge(nil)
+			a.ending.giveUp(earlierInDoubt || wrote || call.Strict || call.Recover != nil, errInterrupted)
+		}
+	}()
+	value, err := work(ctx)
+	returned = true
+	if err == nil || effect.MarkOf(err) == effect.Final {
+		keep(a, call.Codec, value, err)
+		return Result[T]{Value: value}, err
+	}
+
+	stopped, superseded := context.Cause(ctx), a.run.superseded()
+	a.run.release()
+	says, wrote := writes.Judge(err)
+	if stopped != nil && says != effect.NotDone {
+		says = effect.Unknown // The work was cut off at a point that it did not choose.
+		if !errors.Is(err, stopped) {
+			err = fmt.Errorf("%w (%w)", err, stopped)
+		}
+	}
+	mayHaveHappened := says == effect.Unknown || wrote
+	a.ending.giveUp(mayHaveHappened || earlierInDoubt, err)
+
+	switch {
+	case superseded: // A retry gets the result of whoever takes the key over.
+		err = fmt.Errorf("%w: %w: %w", ErrInProgress, ErrNotOwner, err)
+	case earlierInDoubt && says != effect.Unknown: // The error would tell a caller who may have paid that nothing happened.
+		err = a.refused(ctx, fmt.Errorf("%w: a rerun failed: %w", ErrOutcomeUnknown, err))
+	case mayHaveHappened && !effect.InDoubt(err):
+		err = Unknown(err)
+	case says == effect.NotDone:
+		err = effect.Freed.On(err)
+	}
+	return Result[T]{Value: value}, err
+}
+
+// keep makes a result or a final error the claim's ending.
+func keep[T any](a *attempt, codec Codec[T], value T, final error) {
+	a.ending.complete(outcomeNotKept) // The work is done, even if the codec panics.
+	if !a.run.committed.Load() {
+		a.ending.complete(outcomeOf(a, codec, value, final))
+	}
+}
+
+// outcomeOf is encode for work that is done, and so needs an outcome even if its result cannot be kept.
+func outcomeOf[T any](a *attempt, codec Codec[T], value T, final error) []byte {
+	outcome, err := encode(codec, value, final, a.d.cfg.MaxReplyBytes)
+	if err != nil {
+		a.warn(a.run.ctx, "dedupe: a result was not kept", err)
+		return outcomeNotKept
+	}
+	return outcome
+}
+
+// encodeCommitted returns the outcome for a result that the work gives to CompleteWith.
+func encodeCommitted[T any](a *attempt, codec Codec[T], result any) ([]byte, error) {
+	value, ok := result.(T)
+	if !ok {
+		return nil, fmt.Errorf("dedupe: the work's result is not a %T", result)
+	}
+	return outcomeOf(a, codec, value, nil), nil
+}

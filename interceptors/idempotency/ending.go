@@ -1,0 +1,93 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+// fate is what becomes of a key, and so of its call, once the handler has returned.
+type fate uint8
+
+const (
+	undecided  fate = iota // The handler has not returned, or was never called.
+	done                   // Its reply or its error is stored.
+	freed                  // Nothing happened, so the next call runs.
+	unknown                // It may have taken effect. The caller gets its error.
+	overruled              // It did nothing, but an earlier run may have. The caller gets OUTCOME_UNKNOWN.
+	superseded             // It lost its lease to a takeover. The caller gets KEY_IN_PROGRESS.
+)
+
+// failure is an error from a handler, and all that we know beside it.
+type failure struct {
+	err            error
+	says           effect.Mark // What err says of the handler's work: see effect.Log.Judge.
+	wrote          bool        // We saw the handler write.
+	earlierInDoubt bool        // It ran after a takeover, and the earlier run may have taken effect.
+	stopped        error       // Why its context had ended, if it had.
+}
+
+// failureOf describes the error that a handler has just returned from ctx.
+func failureOf(ctx context.Context, err error) failure {
+	f, writes := failure{err: err, stopped: context.Cause(ctx)}, effect.LogOf(ctx)
+	f.says, f.wrote = writes.Judge(err)
+	f.earlierInDoubt = writes != nil && writes.EarlierInDoubt
+	if wire.Own(err) && !f.wrote { // A guard that is chained after this one kept the handler from running.
+		f.says = effect.NotDone
+	}
+	return f
+}
+
+// rejects reports whether the error is a rejection of the request, which means that nothing happened.
+// A downstream server's refusal is none, whatever its code: the handler did not choose it.
+func (f failure) rejects() bool {
+	st := statusOf(f.err)
+	return f.says == effect.Unmarked && wire.Rejects(st.Code()) && wire.Read(st, nil).Reason == ""
+}
+
+// fate is the rule by which a handler's error decides its key.
+func (f failure) fate(strict bool) fate {
+	notDone, rejects := f.says == effect.NotDone, f.stopped == nil && f.rejects()
+	switch {
+	case f.says == effect.Final:
+		return done
+	case errors.Is(f.stopped, dedupe.ErrNotOwner):
+		return superseded
+	case !notDone && !rejects:
+		return unknown
+	case f.earlierInDoubt:
+		return overruled
+	case rejects && (f.wrote || strict):
+		return done
+	}
+	return freed
+}
+
+// explained returns the handler's own error. If the guard had ended the handler's context, it adds
+// why, since the handler can often say no more than "context canceled".
+func (f failure) explained() error {
+	if f.stopped == nil || f.says == effect.Final {
+		return f.err
+	}
+	st := statusOf(f.err).Proto()
+	st.Message += " (" + f.stopped.Error() + ")"
+	if errors.Is(f.stopped, dedupe.ErrClosed) && st.GetCode() == int32(codes.Canceled) {
+		st.Code = int32(codes.Unavailable) // It was not the client that cancelled, and another replica may serve it.
+	}
+	return status.ErrorProto(st)
+}
+
+// statusOf returns the status that grpc-go would send for a handler's error.
+// Marks are taken off first, since grpc-go rewrites the message of a status that is wrapped.
+func statusOf(err error) *status.Status {
+	if st, ok := status.FromError(effect.Unmark(err)); ok {
+		return st
+	}
+	return status.FromContextError(err)
+}
