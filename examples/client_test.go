@@ -15,7 +15,7 @@ func TestChargeGetAndList(t *testing.T) {
 	id := strings.Fields(line)[0]
 
 	s.client("charge", "-key", "k", "-amount", "250", "-currency", "JPY", "-label", "order=7").exits(0, line, "charged earlier")
-	s.client("charge", "-key", "k").exits(1, "KEY_REUSED", "charged nothing")
+	lacks(t, s.client("charge", "-key", "k").exits(1, "KEY_REUSED", "another request has this key"), "repeat the command")
 	s.client("get", id, "-timeout", "1m").exits(0, line)
 	s.client("get", "ch_none").exits(1, "NotFound")
 	if list := s.client("list").exits(0); strings.Count(list, "\n") != 2 || !strings.HasSuffix(list, line+"\n") {
@@ -100,12 +100,12 @@ func TestLoadFindsMissingCharges(t *testing.T) {
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	launch(t, []string{"PAYMENT_API_KEYS=other=key", "PAYMENT_API_KEY=key"}, "payment-client", "demo").exits(0,
-		"attempt 1: DeadlineExceeded", "found 20 in the ledger", "122 orders, 122 charges", "exactly once")
+		"attempt 1: DeadlineExceeded", "answers 502.\n   attempt 1: Unavailable", "found 20 in the ledger", "123 orders, 123 charges", "exactly once")
 }
 
 func TestDemoFailsOnDoubleCharges(t *testing.T) {
 	t.Parallel()
-	lacks(t, launch(t, nil, "payment-client", "demo", "-store", "memory").exits(1, "122 orders, 142 charges: 20 charged twice"), "exactly once")
+	lacks(t, launch(t, nil, "payment-client", "demo", "-store", "memory").exits(1, "123 orders, 143 charges: 20 charged twice"), "exactly once")
 }
 
 func TestLoadChecksTheLedgerWhenCallsAreShed(t *testing.T) {

@@ -65,6 +65,20 @@ func TestDeclinedCardLeavesTheKeyFree(t *testing.T) {
 	s.wantCharges(1)
 }
 
+func TestAProcessorThatChargesAndThenFailsChargesOnce(t *testing.T) {
+	t.Parallel()
+	s := start(t, "-lease", "1h") // No retry may need the lease to run out.
+	output := s.client("charge", "-key", "retried", "-card", "tok_charge_then_fail").exits(0, "attempt 1: Unavailable", "charged earlier")
+	s.wantCharges(1)
+	contains(t, output, s.ledger(s.ctx)...)
+
+	// A caller who does not retry gets the handler's own error, and the charge when it asks again.
+	s.client("charge", "-key", "asked again", "-card", "tok_charge_then_fail", "-attempts", "1").exits(1, "502", "MAY have been charged")
+	s.wantCharges(2)
+	s.client("charge", "-key", "asked again", "-card", "tok_charge_then_fail").exits(0, "charged earlier", s.ledger(s.ctx)[1])
+	s.wantCharges(2)
+}
+
 func TestKeyIsForgottenAfterItsTTL(t *testing.T) {
 	t.Parallel()
 	s := start(t, "-ttl", "50ms")

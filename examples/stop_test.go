@@ -10,9 +10,10 @@ import (
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 )
 
+// A handler that is cancelled fails, and this connection never retries, so only the grace can bring the reply.
 func TestSIGTERMDrainsChargesButNotWatchers(t *testing.T) {
 	t.Parallel()
-	s := start(t, "-processor-delay", "1s")
+	s := start(t, "-processor-delay", "2s")
 	watch, err := healthv1.NewHealthClient(s.conn).Watch(s.ctx, &healthv1.HealthCheckRequest{})
 	must(t, err)
 	sees := func(want healthv1.HealthCheckResponse_ServingStatus) {
@@ -39,19 +40,24 @@ func TestSIGTERMDrainsChargesButNotWatchers(t *testing.T) {
 	s.wantCharges(1)
 }
 
-func TestSIGTERMDoesNotWaitForAHandlerWhoseClientLeft(t *testing.T) {
+// The handlers would outlast the test's patience, so the server can end in time only by cancelling them.
+func TestSIGTERMCancelsHandlersThatOutlastTheGrace(t *testing.T) {
 	t.Parallel()
-	s := start(t, "-processor-delay", "1h", "-lease", "2s")
-	charge := s.client("charge", "-key", "k", "-timeout", "1h")
-	s.awaitCharges(1)
-	must(t, charge.cmd.Process.Signal(os.Interrupt))
-	charge.exits(1, "MAY have been charged", `-key "k"`)
+	s := start(t, "-processor-delay", "1h", "-lease", "1h")
+	left := s.client("charge", "-key", "left", "-timeout", "1h")
+	stayed := s.client("charge", "-key", "stayed", "-timeout", "1h", "-attempts", "1")
+	s.awaitCharges(2)
+	must(t, left.cmd.Process.Signal(os.Interrupt))
+	left.exits(1, "MAY have been charged", `-key "left"`)
 
 	must(t, s.Signal(syscall.SIGTERM))
-	_ = s.Wait() // It may report the key that it cut off.
-	must(t, s.ctx.Err())
+	must(t, s.Wait())
+	stayed.exits(1, "Unavailable", "MAY have been charged")
 
+	// The server gave up both leases as it stopped, so these retries need not wait out the hour.
 	s.restart()
-	s.client("charge", "-key", "k").exits(0, "charged earlier")
-	s.wantCharges(1)
+	for _, key := range []string{"left", "stayed"} {
+		s.client("charge", "-key", key).exits(0, "charged earlier")
+	}
+	s.wantCharges(2)
 }

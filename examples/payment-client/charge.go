@@ -32,7 +32,7 @@ func runCharge(ctx context.Context, args []string) error {
 		return nil
 	})
 	flags.StringVar(&req.Currency, "currency", req.Currency, "an ISO 4217 `code`")
-	flags.StringVar(&req.Card, "card", req.Card, "the card's `token`: tok_visa or tok_declined")
+	flags.StringVar(&req.Card, "card", req.Card, "the card's `token`: tok_visa, tok_declined or tok_charge_then_fail")
 	flags.Func("label", "a note, as `name=value`; may be repeated", func(s string) error {
 		name, value, ok := strings.Cut(s, "=")
 		if !ok {
@@ -66,7 +66,10 @@ func runCharge(ctx context.Context, args []string) error {
 
 func chargeFailed(key string, err error) error {
 	outcome := "this call charged nothing"
-	if mayHaveCharged(err) {
+	switch {
+	case reasonOf(err) == "KEY_REUSED": // Repeating the command would only be refused again.
+		outcome = "another request has this key, and MAY have been charged; look for it with list before you use a new key"
+	case mayHaveCharged(err):
 		outcome = fmt.Sprintf("the card MAY have been charged; to settle it safely, repeat the command with -key %q", key)
 	}
 	return fmt.Errorf("%w\nkey:     %q\noutcome: %s", explain(err), key, outcome)

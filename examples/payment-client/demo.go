@@ -94,13 +94,18 @@ func (d *demo) placeAll(ctx context.Context, names []string) ([]order, error) {
 		calls.Go(func() { orders[i] = d.client.place(ctx, name) })
 	}
 	calls.Wait()
+	return orders, d.record(orders...)
+}
+
+// record keeps orders for the final count, and returns the first failure among them.
+func (d *demo) record(orders ...order) error {
 	d.orders = append(d.orders, orders...)
 	for _, o := range orders {
 		if o.err != nil {
-			return nil, fmt.Errorf("order %s failed: %w", o.name, explain(o.err))
+			return fmt.Errorf("order %s failed: %w", o.name, explain(o.err))
 		}
 	}
-	return orders, nil
+	return nil
 }
 
 // awaitLedger returns once n orders with the prefix are charged.

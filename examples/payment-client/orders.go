@@ -25,9 +25,12 @@ type order struct {
 	took     time.Duration // Only load sets it.
 }
 
-// place charges for an order. Its name is its idempotency key.
+// place charges a good card for an order. Its name is its idempotency key.
 func (c *client) place(ctx context.Context, name string) order {
-	req := newRequest()
+	return c.placeRequest(ctx, name, newRequest())
+}
+
+func (c *client) placeRequest(ctx context.Context, name string, req *paymentv1.ChargeRequest) order {
 	req.Labels[orderLabel] = name
 	charge, replayed, err := c.charge(ctx, name, req)
 	return order{name: name, chargeID: charge.GetId(), replayed: replayed, err: err}

@@ -28,6 +28,10 @@ var scenes = []scene{
 		play:  (*demo).timeout, attemptTimeout: 400 * time.Millisecond, showRetries: true,
 	},
 	{
+		title: "A failure: the processor takes the money, and then answers 502.",
+		play:  (*demo).failure, showRetries: true,
+	},
+	{
 		title: "A herd: 100 orders arrive at once, and the server admits 50 a second.",
 		flags: []string{"-rate", "50", "-burst", "10"},
 		play:  (*demo).herd,
@@ -63,6 +67,17 @@ func (d *demo) timeout(ctx context.Context) error {
 	} else {
 		say("The last attempt made the charge.")
 	}
+	return nil
+}
+
+func (d *demo) failure(ctx context.Context) error {
+	req := newRequest()
+	req.Card = "tok_charge_then_fail"
+	if err := d.record(d.client.placeRequest(ctx, d.prefix+"failure", req)); err != nil {
+		return err
+	}
+	say("The handler's error did not free the key, so the retry did not charge again.")
+	say("The server found the charge in the ledger, and answered with it.")
 	return nil
 }
 

@@ -60,7 +60,7 @@ func run(ctx context.Context, cfg config) (err error) {
 		LimitStore:  data.limits,
 		Concurrency: cfg.concurrency,
 		Observer:    observer,
-		Dedupe:      dedupe.Config{Lease: cfg.lease, TTL: cfg.ttl, CloseTimeout: closeTimeout},
+		Dedupe:      dedupe.Config{Lease: cfg.lease, TTL: cfg.ttl},
 		Recover: idempotency.Recoveries{
 			paymentv1.PaymentService_Charge_FullMethodName: idempotency.Recover(payments.recoverCharge),
 		},
@@ -68,9 +68,8 @@ func run(ctx context.Context, cfg config) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, guard.Close()) }()
 
 	server := grpc.NewServer(guard.Options()...)
 	paymentv1.RegisterPaymentServiceServer(server, payments)
-	return serve(ctx, server, cfg.addr)
+	return serve(ctx, server, guard, cfg.addr)
 }

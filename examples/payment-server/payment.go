@@ -16,6 +16,8 @@ import (
 const (
 	cardGood     = "tok_visa"
 	cardDeclined = "tok_declined"
+	// cardChargeThenFail makes the processor take the money and then answer with an error.
+	cardChargeThenFail = "tok_charge_then_fail"
 
 	maxAmountMinor     = 999_999_999_999
 	maxLabels          = 16
@@ -37,14 +39,15 @@ func paymentOf(ctx context.Context, req *paymentv1.ChargeRequest) (ledger.Paymen
 	}, err
 }
 
-// checkPayment refuses what the processor would. Its errors are logged, so they quote no input.
+// checkPayment refuses what the processor would. Its errors are rejections, which free the key, so
+// it must come before the charge. They are logged, so they quote no input.
 func checkPayment(p ledger.Payment) error {
 	switch {
 	case p.AmountMinor < 1 || p.AmountMinor > maxAmountMinor:
 		return status.Errorf(codes.InvalidArgument, "amount_minor must be from 1 to %d", int64(maxAmountMinor))
 	case p.Currency == "" || !currency.IsValid(p.Currency):
 		return status.Error(codes.InvalidArgument, "currency must be an ISO 4217 code in current use, such as USD")
-	case p.Card != cardGood && p.Card != cardDeclined:
+	case p.Card != cardGood && p.Card != cardDeclined && p.Card != cardChargeThenFail:
 		return status.Error(codes.InvalidArgument, "card is not a known token: payment.proto lists them")
 	case len(p.Labels) > maxLabels:
 		return status.Errorf(codes.InvalidArgument, "labels may have at most %d entries", maxLabels)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"net"
 	"time"
@@ -12,17 +13,17 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
+	"github.com/grpcguard/grpcguard/interceptors"
 )
 
-const (
-	// grace is how long calls may go on after a signal.
-	grace = 5 * time.Second
-	// closeTimeout is how much longer the guards wait for outcomes to be stored.
-	closeTimeout = 2 * time.Second
-)
+// stopLimit is how long the server may take to stop. Calls in progress get 6 s of it, and the rest
+// is for storing how the last ones ended. It is under the 10 s that docker stop allows.
+const stopLimit = 7500 * time.Millisecond
 
-// serve adds health and reflection, and serves until ctx ends. Then it reports NOT_SERVING and drains.
-func serve(ctx context.Context, server *grpc.Server, addr *net.TCPAddr) error {
+// serve adds health and reflection, and serves until ctx ends. Then it reports NOT_SERVING,
+// drains the server and closes the guards.
+func serve(ctx context.Context, server *grpc.Server, guard *interceptors.Server, addr *net.TCPAddr) (err error) {
+	defer func() { err = errors.Join(err, guard.Shutdown(server, stopLimit)) }()
 	healthServer := health.NewServer()
 	healthServer.SetServingStatus(paymentv1.PaymentService_ServiceDesc.ServiceName, healthv1.HealthCheckResponse_SERVING)
 	healthv1.RegisterHealthServer(server, healthServer)
@@ -41,17 +42,7 @@ func serve(ctx context.Context, server *grpc.Server, addr *net.TCPAddr) error {
 	case <-ctx.Done():
 	}
 
-	slog.Info("stopping", "grace", grace)
+	slog.Info("stopping", "limit", stopLimit)
 	healthServer.Shutdown()
-	drained := make(chan struct{})
-	go func() {
-		server.GracefulStop()
-		close(drained)
-	}()
-	select {
-	case <-drained:
-	case <-time.After(grace): // A health watcher, for one, never leaves.
-		go server.Stop() // It can block behind GracefulStop for as long as a handler runs.
-	}
 	return nil
 }

@@ -29,7 +29,7 @@ type service struct {
 func (s *service) Charge(ctx context.Context, req *paymentv1.ChargeRequest) (*paymentv1.ChargeResponse, error) {
 	payment, err := paymentOf(ctx, req)
 	if err != nil {
-		return nil, err
+		return nil, dedupe.NotDone(err)
 	}
 	if err := checkPayment(payment); err != nil {
 		return nil, err
@@ -43,13 +43,18 @@ func (s *service) Charge(ctx context.Context, req *paymentv1.ChargeRequest) (*pa
 		select {
 		case <-time.After(s.processorDelay):
 		case <-ctx.Done():
+			return nil, status.FromContextError(ctx.Err()).Err()
 		}
+	}
+	if payment.Card == cardChargeThenFail {
+		// The error needs no mark. It leaves the key unknown, so the client's retry goes to recoverCharge.
+		return nil, status.Error(codes.Unavailable, "the processor answered 502 Bad Gateway")
 	}
 	return &paymentv1.ChargeResponse{Charge: toProto(charge)}, nil
 }
 
-// recoverCharge runs instead of Charge when nobody recorded how an earlier run of the key
-// ended, as after a crash. It asks the ledger, and Charge runs again only on ErrNotDone.
+// recoverCharge runs instead of Charge when an earlier run of the key may have charged, as after
+// a crash or the processor's error. It asks the ledger, and Charge runs again only on ErrNotDone.
 func (s *service) recoverCharge(ctx context.Context, req *paymentv1.ChargeRequest) (*paymentv1.ChargeResponse, error) {
 	payment, err := paymentOf(ctx, req)
 	if err != nil {
@@ -89,19 +94,19 @@ func (s *service) ListCharges(_ *paymentv1.ListChargesRequest, stream grpc.Serve
 	return nil
 }
 
-// chargeFailed tells the guards what becomes of the key, and the client to retry. Only the log gets the cause.
+// chargeFailed tells the client to retry, and frees the key if the ledger is sure that it charged
+// nothing. Only the log gets the cause.
 func chargeFailed(ctx context.Context, cause error) error {
 	logging.AddFields(ctx, logging.Fields{"cause", cause})
 	if errors.Is(cause, ledger.ErrInDoubt) {
-		return dedupe.Unknown(status.Error(codes.Unavailable, "the processor did not confirm the charge; retry with the same key"))
+		return status.Error(codes.Unavailable, "the processor did not confirm the charge; retry with the same key")
 	}
-	// Aborted frees the key. Unavailable would leave it unknown, on a method that has a Recovery.
 	st, err := status.New(codes.Aborted, "the processor is unavailable and charged nothing; retry with the same key").
 		WithDetails(&errdetails.RetryInfo{RetryDelay: durationpb.New(time.Second)})
 	if err != nil {
-		return err
+		return dedupe.NotDone(err)
 	}
-	return st.Err()
+	return dedupe.NotDone(st.Err())
 }
 
 func readFailed(ctx context.Context, cause error) error {

@@ -31,6 +31,7 @@ type audit struct {
 	orders, charges, replays, unsettled int
 	byState                             [states]int
 	storeDown                           int                // Of those that did not run.
+	recovered                           int                // Of the acknowledged: the processor charged and then failed.
 	broken                              map[error][]string // Each breach's cases.
 }
 
@@ -72,6 +73,9 @@ func (a *audit) add(o *order, ids []string) {
 	if o.state() == didNotRun && o.answers[0].reason() == wire.StoreUnavailable {
 		a.storeDown++
 	}
+	if o.state() == acknowledged && o.card == failingCard {
+		a.recovered++
+	}
 	if o.unsettled {
 		a.unsettled++
 	}
@@ -88,6 +92,6 @@ func (a *audit) add(o *order, ids []string) {
 	}
 	check(errChargedTwice, len(ids) > 1)
 	check(errMissing, slices.ContainsFunc(o.answers, func(told answer) bool { return told.err == nil && !slices.Contains(ids, told.chargeID) }))
-	check(errRan, len(ids) > 0 && (o.state() == didNotRun || o.badCard))
+	check(errRan, len(ids) > 0 && (o.state() == didNotRun || o.card == badCard))
 	check(errWrongAnswer, slices.ContainsFunc(o.answers, func(told answer) bool { return !o.excused(told) }))
 }

@@ -20,10 +20,21 @@ const orderLabel = "order"
 // order is one purchase, and all that its callers were told.
 type order struct {
 	name, key string
-	badCard   bool
+	card      card
 	answers   []answer
 	unsettled bool // It was unknown when the faults ended.
 }
+
+// card is how the processor treats an order.
+type card int
+
+const (
+	goodCard    card = iota
+	badCard          // It is declined.
+	failingCard      // The processor takes the money and then fails, so only Recover can acknowledge it.
+)
+
+var tokens = [...]string{goodCard: "tok_visa", badCard: "tok_declined", failingCard: "tok_charge_then_fail"}
 
 // answer is how one call ended.
 type answer struct {
@@ -76,9 +87,9 @@ func (a answer) reason() wire.Reason {
 func (o *order) excused(a answer) bool {
 	switch status.Code(a.err) {
 	case codes.OK:
-		return !o.badCard
+		return o.card != badCard
 	case codes.FailedPrecondition:
-		return o.badCard && a.state() == declined
+		return o.card == badCard && a.state() == declined
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Aborted:
 		return true
 	default:

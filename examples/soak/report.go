@@ -40,6 +40,7 @@ func report(out io.Writer, results []result) error {
 	}
 	row("orders", func(r result) int { return r.orders })
 	row("  acknowledged", func(r result) int { return r.byState[acknowledged] })
+	row("    after the processor charged and failed", func(r result) int { return r.recovered })
 	row("  declined", func(r result) int { return r.byState[declined] })
 	row("  did not run", func(r result) int { return r.byState[didNotRun] })
 	row("    as the store was down", func(r result) int { return r.storeDown })
@@ -60,6 +61,8 @@ func report(out io.Writer, results []result) error {
 	for _, r := range results {
 		if r.byState[acknowledged] == 0 {
 			errs = append(errs, fmt.Errorf("%w: %s acknowledged no order", errTooFew, r.store))
+		} else if r.recovered == 0 {
+			errs = append(errs, fmt.Errorf("%w: %s acknowledged no order whose processor charged and failed", errTooFew, r.store))
 		}
 	}
 	return errors.Join(append(errs, table.Flush())...)

@@ -109,7 +109,13 @@ func (s *shop) placeOrders(ctx context.Context, seeds *rand.Rand, total *atomic.
 
 // place stops at "did not run", so that the ledger can show whether that was true.
 func (s *shop) place(ctx context.Context, rng *rand.Rand, name string) *order {
-	o := &order{name: name, key: name, badCard: rng.IntN(50) == 0}
+	o := &order{name: name, key: name}
+	switch percent := rng.IntN(100); {
+	case percent < 2:
+		o.card = badCard
+	case percent < 7:
+		o.card = failingCard
+	}
 	copies := 1
 	switch rng.IntN(4) {
 	case 0:
@@ -172,10 +178,7 @@ func (s *shop) settle(ctx context.Context, orders []*order) {
 func (o *order) charge(ctx context.Context, conn *grpc.ClientConn, timeout time.Duration, opts ...grpc.CallOption) answer {
 	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+defaults.APIKey), timeout)
 	defer cancel()
-	req := &paymentv1.ChargeRequest{AmountMinor: 1000, Currency: "USD", Card: "tok_visa", Labels: map[string]string{orderLabel: o.name}}
-	if o.badCard {
-		req.Card = "tok_declined"
-	}
+	req := &paymentv1.ChargeRequest{AmountMinor: 1000, Currency: "USD", Card: tokens[o.card], Labels: map[string]string{orderLabel: o.name}}
 	if o.key != "" {
 		opts = append(opts, retry.WithKey(o.key))
 	}

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"context"
 	"errors"
 	"path/filepath"
 	"slices"
@@ -12,6 +11,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/dedupe/dedupetest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -32,24 +32,11 @@ func open(t *testing.T) *Ledger {
 	return l
 }
 
-// withKey runs work under an idempotency key. Its context has lost the lease once withKey returns.
-func withKey(t *testing.T, work func(ctx context.Context)) {
-	d, err := dedupe.New(dedupe.NoRetention{}, dedupe.Config{})
-	must(t, err)
-	call := dedupe.Call[string]{Key: dedupe.Key{Name: "k"}, Codec: dedupe.Raw[string]{}}
-	_, err = dedupe.Do(t.Context(), d, call, func(ctx context.Context) (string, error) {
-		work(ctx)
-		return "", nil
-	})
-	must(t, errors.Join(err, d.Close()))
-}
+var key = dedupe.Key{Name: "k"}
 
-func pay(t *testing.T, l *Ledger, p Payment) (c Charge) {
-	withKey(t, func(ctx context.Context) {
-		var err error
-		c, err = l.Charge(ctx, p)
-		must(t, err)
-	})
+func pay(t *testing.T, l *Ledger, p Payment) Charge {
+	c, err := l.Charge(dedupetest.Context(t, key), p)
+	must(t, err)
 	return c
 }
 
@@ -93,13 +80,10 @@ func TestFindAnswersOnlyWithTheLatestUseOfAReference(t *testing.T) {
 
 func TestALostLeaseFailsOnlyItsOwnCharge(t *testing.T) {
 	l := open(t)
-	lost, kept := &step{}, &step{}
-	withKey(t, func(ctx context.Context) { lost.In = request{ctx: ctx, payment: payment} })
-	withKey(t, func(ctx context.Context) {
-		kept.In = request{ctx: ctx, payment: payment}
-		must(t, l.commit(ctx, []*step{lost, kept}))
-	})
-	if lost.Err == nil || kept.Err != nil || count(t, l) != 1 {
+	lost := &step{In: request{ctx: dedupetest.LostLeaseContext(t, key), payment: payment}}
+	kept := &step{In: request{ctx: dedupetest.Context(t, key), payment: payment}}
+	must(t, l.commit(t.Context(), []*step{lost, kept}))
+	if !errors.Is(lost.Err, dedupe.ErrNotOwner) || kept.Err != nil || count(t, l) != 1 {
 		t.Errorf("lost: %v; kept: %v; %d charges", lost.Err, kept.Err, count(t, l))
 	}
 }
@@ -108,9 +92,7 @@ func TestFindWaitsForAChargeThatHoldsTheLock(t *testing.T) {
 	l := open(t)
 	tx, err := l.db.BeginTx(t.Context(), nil)
 	must(t, err)
-	withKey(t, func(ctx context.Context) {
-		must(t, charge(tx.Stmt(l.insert), &step{In: request{ctx: ctx, payment: payment}}))
-	})
+	must(t, charge(tx.Stmt(l.insert), &step{In: request{ctx: dedupetest.Context(t, key), payment: payment}}))
 	found := make(chan error, 1)
 	go func() {
 		_, err := l.Find(t.Context(), payment)
@@ -137,7 +119,7 @@ func TestOnlyAFailedCommitIsInDoubt(t *testing.T) {
 		l.db.SetMaxOpenConns(1) // A pragma belongs to its connection.
 		_, err := l.db.ExecContext(t.Context(), c.fault)
 		must(t, err)
-		withKey(t, func(ctx context.Context) { _, err = l.Charge(ctx, payment) })
+		_, err = l.Charge(dedupetest.Context(t, key), payment)
 		if err == nil || errors.Is(err, ErrInDoubt) != c.inDoubt || count(t, l) != 0 {
 			t.Errorf("a failed %s gave %v and left %d charges", name, err, count(t, l))
 		}
@@ -147,17 +129,16 @@ func TestOnlyAFailedCommitIsInDoubt(t *testing.T) {
 func TestListPagesWithoutHoldingAConnection(t *testing.T) {
 	const n = 2 * pageSize
 	l := open(t)
-	withKey(t, func(ctx context.Context) {
-		var charges sync.WaitGroup
-		for range n {
-			charges.Go(func() {
-				if _, err := l.Charge(ctx, payment); err != nil {
-					t.Error(err)
-				}
-			})
-		}
-		charges.Wait()
-	})
+	ctx := dedupetest.Context(t, key)
+	var charges sync.WaitGroup
+	for range n {
+		charges.Go(func() {
+			if _, err := l.Charge(ctx, payment); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	charges.Wait()
 	var seqs []int64
 	for c, err := range l.List(t.Context(), payment.Account) {
 		must(t, err)

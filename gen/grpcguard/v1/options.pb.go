@@ -86,8 +86,8 @@ type Method struct {
 	KeyField string `protobuf:"bytes,2,opt,name=key_field,json=keyField,proto3" json:"key_field,omitempty"`
 	// The tokens that one call pays to each rate rule. The default is 1.
 	Cost uint32 `protobuf:"varint,3,opt,name=cost,proto3" json:"cost,omitempty"`
-	// A panic, or Unavailable, Internal, Unknown or DataLoss, leaves the outcome
-	// unknown instead of freeing the key.
+	// Even a rejection, such as FailedPrecondition, is stored and replayed,
+	// instead of freeing the key.
 	Strict bool `protobuf:"varint,4,opt,name=strict,proto3" json:"strict,omitempty"`
 	// The handler may run again when the outcome of an earlier run is unknown.
 	RerunSafe bool `protobuf:"varint,5,opt,name=rerun_safe,json=rerunSafe,proto3" json:"rerun_safe,omitempty"`

@@ -106,7 +106,8 @@ type ChargeRequest struct {
 	AmountMinor int64 `protobuf:"varint,1,opt,name=amount_minor,json=amountMinor,proto3" json:"amount_minor,omitempty"`
 	// An ISO 4217 code, in either case.
 	Currency string `protobuf:"bytes,2,opt,name=currency,proto3" json:"currency,omitempty"`
-	// A card token: "tok_visa" succeeds and "tok_declined" is declined.
+	// A card token: "tok_visa" succeeds and "tok_declined" is declined. With
+	// "tok_charge_then_fail", the processor takes the money and then answers 502.
 	Card string `protobuf:"bytes,3,opt,name=card,proto3" json:"card,omitempty"`
 	// The caller's own notes, such as an order number.
 	Labels        map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
