@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/grpcguard/grpcguard/internal/effect"
 	"github.com/grpcguard/grpcguard/observe"
@@ -47,9 +48,12 @@ func execute[T any](a *attempt, call *Call[T], work func(context.Context) (T, er
 	}
 	ctx := r.ctx
 	if earlierInDoubt {
+		// The deadline reaches the services downstream, and the run's own context reaches nested work and CheckLease.
+		until := a.rerunUntil(r.lease.Owner)
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithDeadlineCause(ctx, a.rerunUntil(r.lease.Owner), errRerunLate)
+		ctx, cancel = context.WithDeadlineCause(ctx, until, errRerunLate)
 		defer cancel()
+		defer time.AfterFunc(time.Until(until), func() { r.cancel(errRerunLate) }).Stop()
 	}
 	return doWork(ctx, a, call, work, earlierInDoubt)
 }

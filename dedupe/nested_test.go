@@ -109,3 +109,15 @@ func TestNestedWorkOutlivesWorkThatHasReturned(t *testing.T) {
 		w.wantState("mail", dedupe.StateDone)
 	})
 }
+
+func TestWorkThatWasStoppedHoldsNothingBackOnceItHasReturned(t *testing.T) {
+	simulate(t, func(w *world) {
+		r := w.replica(dedupe.Config{})
+		var later context.Context
+		r.do(keyed("outer"), func(ctx context.Context) (string, error) {
+			later = context.WithoutCancel(ctx)
+			return after(2*time.Minute, "late", nil)(ctx)
+		}).want("late", false)
+		r.start(later, keyed("mail"), reply("sent")).want("sent", false)
+	})
+}

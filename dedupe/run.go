@@ -52,6 +52,7 @@ type run struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 	timeOut  context.CancelFunc // Stops the timer of the context's deadline.
+	returned atomic.Bool        // The work has returned.
 	unfollow func() bool        // Stops the outer run from cancelling this one.
 
 	// encode returns the outcome to store for a result that is given to CompleteWith.
@@ -77,11 +78,11 @@ func (r *run) detach(caller context.Context) {
 	r.ctx, r.cancel = context.WithCancelCause(context.WithValue(r.ctx, runKey{}, r))
 
 	// An enclosing run is no mere caller: when it must stop, so must all that it does.
-	if outer := runOf(caller); outer != nil && !outer.returned() {
+	if outer := runOf(caller); outer != nil && !outer.returned.Load() {
 		r.outer = outer
 		r.unfollow = context.AfterFunc(outer.ctx, func() {
-			if !outer.returned() {
-				r.cancel(context.Cause(outer.ctx))
+			if cause := context.Cause(outer.ctx); cause != errReturned { //nolint:errorlint // Other causes may wrap it.
+				r.cancel(cause)
 			}
 		})
 	}
@@ -90,7 +91,7 @@ func (r *run) detach(caller context.Context) {
 // interruption returns why the run in ctx has been stopped, or nil if it has not or there is none.
 func interruption(ctx context.Context) error {
 	r := runOf(ctx)
-	if r == nil || r.returned() {
+	if r == nil || r.returned.Load() {
 		return nil
 	}
 	if !r.held() {
@@ -99,18 +100,13 @@ func interruption(ctx context.Context) error {
 	return context.Cause(r.ctx)
 }
 
-// returned reports whether the work has returned without having been stopped.
-func (r *run) returned() bool {
-	return context.Cause(r.ctx) == errReturned //nolint:errorlint // Other causes may wrap it.
-}
-
 // check is CheckLease. Even work that allows no takeover can suffer one, from a replica that is set up otherwise.
 func (r *run) check() error {
 	if !r.held() {
 		r.fence()
 		return ErrNotOwner
 	}
-	if r.outer != nil && !r.outer.returned() {
+	if r.outer != nil && !r.outer.returned.Load() {
 		if err := r.outer.check(); err != nil {
 			return err
 		}
@@ -131,6 +127,7 @@ func (r *run) superseded() bool {
 
 // release ends the work's context, once the work has returned.
 func (r *run) release() {
+	r.returned.Store(true)
 	r.cancel(errReturned)
 	r.timeOut()
 	if r.unfollow != nil {

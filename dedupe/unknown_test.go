@@ -168,7 +168,7 @@ func TestASafeRerunEndsOneTTLAfterTheFirstRun(t *testing.T) {
 			r.do(c, after(0, "", context.DeadlineExceeded)).wantErr(context.DeadlineExceeded)
 			time.Sleep(time.Hour/2 - time.Second)
 		}
-		if got := r.do(c, untilCancelled).wait(); time.Since(first) != time.Hour || !strings.Contains(got.err.Error(), "one TTL") {
+		if got := r.do(c, r.nested(keyed("step"), untilCancelled)).wait(); time.Since(first) != time.Hour || !strings.Contains(got.err.Error(), "one TTL") {
 			w.Errorf("the last rerun ended after %v with %v", time.Since(first), got.err)
 		}
 		r.do(c, reply("late")).wantErr(dedupe.ErrOutcomeUnknown)

@@ -146,6 +146,7 @@ func TestWhatADownstreamCallMeansForTheKey(t *testing.T) {
 		"a decline":                {required, false, ends(errDeclined), free, free, free},
 		"a decline with no key":    {testpb.Test_Undeclared_FullMethodName, false, ends(errDeclined), free, free, free},
 		"a decline that is stored": {required, true, ends(errDeclined), done, done, unknown},
+		"a strict one with no key": {testpb.Test_Undeclared_FullMethodName, true, ends(errDeclined), done, done, unknown},
 		"a decline in doubt":       {required, false, ends(dedupe.Unknown(errDeclined)), unknown, done, unknown},
 		"the same, with no key":    {testpb.Test_Undeclared_FullMethodName, false, ends(dedupe.Unknown(errDeclined)), unknown, done, unknown},
 	} {
@@ -155,7 +156,7 @@ func TestWhatADownstreamCallMeansForTheKey(t *testing.T) {
 			&test.notDone:  func(error) error { return dedupe.NotDone(status.Error(codes.Internal, "no")) },
 		} {
 			scene(t, name, func(t *testing.T) {
-				bank := &guarded{cfg: declaring(method.Spec{Strict: test.strict})}
+				bank := &guarded{cfg: interceptors.ServerConfig{Methods: method.Specs{test.method: {Strict: test.strict}}}}
 				bank.cfg.Overall = limiter.Limit{Rate: 100, Burst: 2} // Too small for Costly.
 				bank.work = func(context.Context) error { return test.bank(bank) }
 				call := calls(serve(t, bank).Conn(clientPreset(t, interceptors.ClientConfig{})...), test.method)

@@ -10,6 +10,7 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/emptypb"
@@ -142,6 +143,12 @@ func TestAKeyOnAStreamThatWritesIsRefused(t *testing.T) {
 		}
 		wantCode(t, exchange(keyed, ours, testpb.Test_ReadStream_FullMethodName), codes.OK)
 
+		watch, err := grpc_health_v1.NewHealthClient(ours).Watch(keyed, &grpc_health_v1.HealthCheckRequest{})
+		if err == nil {
+			_, err = watch.Recv()
+		}
+		wantCode(t, err, codes.OK)
+
 		forwarder := serve(t, &guarded{work: func(ctx context.Context) error {
 			md, _ := metadata.FromIncomingContext(ctx)
 			return exchange(metadata.NewOutgoingContext(ctx, md), ours, testpb.Test_Chat_FullMethodName)
@@ -155,7 +162,7 @@ func TestAKeyOnAStreamThatWritesIsRefused(t *testing.T) {
 func TestAProxyPassesKeysAndRefusalsOn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		backend := serve(t, &guarded{})
-		conn := backend.Conn()
+		conn := backend.Conn(clientPreset(t, interceptors.ClientConfig{})...)
 		relay := grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 			name, _ := grpc.MethodFromServerStream(stream)
 			md, _ := metadata.FromIncomingContext(stream.Context())

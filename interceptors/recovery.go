@@ -32,7 +32,11 @@ func recoverers(logger *slog.Logger) (grpc.UnaryServerInterceptor, grpc.StreamSe
 			reply, err := unary(ctx, req, info, next)
 			return reply, disowned(err)
 		}, func(srv any, ss grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-			return disowned(stream(srv, ss, info, next))
+			err := stream(srv, ss, info, next)
+			if info.IsClientStream && info.IsServerStream { // It may be a proxy's call, whose refusals are its client's business.
+				return err
+			}
+			return disowned(err)
 		}
 }
 

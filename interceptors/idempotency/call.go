@@ -56,8 +56,12 @@ func (c *call) serve(ctx context.Context, key dedupe.Key, fingerprint dedupe.Fin
 	switch {
 	case got.Replayed:
 		return c.replay(ctx, got.Value, err)
-	case c.fate == undecided, c.fate == overruled, c.fate == superseded:
+	case c.fate == undecided:
 		return nil, refusal(ctx, err)
+	case c.fate == overruled:
+		return nil, refusal(ctx, dedupe.ErrOutcomeUnknown)
+	case c.fate == superseded:
+		return nil, refusal(ctx, dedupe.ErrInProgress)
 	case c.failure.err == nil:
 		c.sent.send(true)
 		return got.Value, nil

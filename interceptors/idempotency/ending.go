@@ -3,10 +3,12 @@ package idempotency
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/internal/effect"
 	"github.com/grpcguard/grpcguard/internal/wire"
@@ -20,7 +22,7 @@ const (
 	done                   // Its reply or its error is stored.
 	freed                  // Nothing happened, so the next call runs.
 	unknown                // It may have taken effect. The caller gets its error.
-	overruled              // It did nothing, but an earlier run may have. The caller gets OUTCOME_UNKNOWN.
+	overruled              // It would say that nothing happened, but an earlier run may have. The caller gets OUTCOME_UNKNOWN.
 	superseded             // It lost its lease to a takeover. The caller gets KEY_IN_PROGRESS.
 )
 
@@ -45,10 +47,26 @@ func failureOf(ctx context.Context, err error) failure {
 }
 
 // rejects reports whether the error is a rejection of the request, which means that nothing happened.
-// A downstream server's refusal is none, whatever its code: the handler did not choose it.
-func (f failure) rejects() bool {
-	st := statusOf(f.err)
-	return f.says == effect.Unmarked && wire.Rejects(st.Code()) && wire.Read(st, nil).Reason == ""
+func (f failure) rejects() bool { return f.says == effect.Unmarked && onlyRejections(f.err) }
+
+// onlyRejections looks at every part of a joined error, since the parts may come from different steps.
+func onlyRejections(err error) bool {
+	switch e := err.(type) { //nolint:errorlint // This walks the tree itself.
+	case interface{ GRPCStatus() *status.Status }:
+		return isRejection(e.GRPCStatus())
+	case *backoff.Error: // Its other part only says why the loop ended.
+		return onlyRejections(e.Last)
+	case interface{ Unwrap() error }:
+		return onlyRejections(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		return len(e.Unwrap()) > 0 && !slices.ContainsFunc(e.Unwrap(), func(part error) bool { return !onlyRejections(part) })
+	}
+	return false
+}
+
+// isRejection leaves out a downstream server's refusal, whatever its code: the handler did not choose it.
+func isRejection(st *status.Status) bool {
+	return wire.Rejects(st.Code()) && wire.Read(st, nil).Reason == ""
 }
 
 // fate is the rule by which a handler's error decides its key.
@@ -59,10 +77,10 @@ func (f failure) fate(strict bool) fate {
 		return done
 	case errors.Is(f.stopped, dedupe.ErrNotOwner):
 		return superseded
+	case f.earlierInDoubt && (notDone || isRejection(statusOf(f.err))):
+		return overruled
 	case !notDone && !rejects:
 		return unknown
-	case f.earlierInDoubt:
-		return overruled
 	case rejects && (f.wrote || strict):
 		return done
 	}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/method"
@@ -54,16 +55,20 @@ func endings() map[string]ending {
 		"NotDone of a rejection":     {fails(dedupe.NotDone(errDeclined)), codes.FailedPrecondition, free, free, stored},
 		"NotDone of one step of two": {fails(errors.Join(dedupe.NotDone(errBusy), errors.New("502"))), codes.Unavailable, unknown, unknown, unknown},
 		"NotDone after its limit":    {afterItsLimit(dedupe.NotDone(errBusy)), codes.Unavailable, free, free, unknown},
+		"two rejections":             {fails(errors.Join(errDeclined, errDeclined)), codes.FailedPrecondition, free, stored, stored},
+		"a rejection out of a loop":  {fails(&backoff.Error{Last: errDeclined, Stop: backoff.ErrPermanent}), codes.FailedPrecondition, free, stored, stored},
 		"a rejection, wrapped":       {fails(wrapped(errDeclined)), codes.FailedPrecondition, free, stored, stored},
 	}
 	for name, test := range map[string]ending{
-		"a nested refusal":            {work: fails(wrapped(dedupe.ErrKeyReused)), code: codes.Unknown},
-		"a plain error":               {work: fails(errors.New("failed")), code: codes.Unknown},
-		"a panic":                     {work: func(context.Context, int64) error { panic("secret") }, code: codes.Internal},
-		"a wrapped timeout":           {work: fails(wrapped(context.DeadlineExceeded)), code: codes.DeadlineExceeded},
-		"a rejection marked Unknown":  {work: fails(dedupe.Unknown(errDeclined)), code: codes.FailedPrecondition},
-		"a rejection with a timeout":  {work: fails(errors.Join(errDeclined, context.DeadlineExceeded)), code: codes.FailedPrecondition},
-		"a rejection after its limit": {work: afterItsLimit(errDeclined), code: codes.FailedPrecondition},
+		"a nested refusal":                {work: fails(wrapped(dedupe.ErrKeyReused)), code: codes.Unknown},
+		"a plain error":                   {work: fails(errors.New("failed")), code: codes.Unknown},
+		"a panic":                         {work: func(context.Context, int64) error { panic("secret") }, code: codes.Internal},
+		"a wrapped timeout":               {work: fails(wrapped(context.DeadlineExceeded)), code: codes.DeadlineExceeded},
+		"a rejection marked Unknown":      {work: fails(dedupe.Unknown(errDeclined)), code: codes.FailedPrecondition},
+		"a rejection with a timeout":      {work: fails(errors.Join(errDeclined, context.DeadlineExceeded)), code: codes.FailedPrecondition},
+		"a rejection of one step of two":  {work: fails(errors.Join(errDeclined, errors.New("502"))), code: codes.FailedPrecondition},
+		"a rejection beside another code": {work: fails(errors.Join(errDeclined, errBusy)), code: codes.FailedPrecondition},
+		"a rejection after its limit":     {work: afterItsLimit(errDeclined), code: codes.FailedPrecondition},
 	} {
 		all[name] = ending{test.work, test.code, unknown, unknown, unknown}
 	}
@@ -153,7 +158,7 @@ func TestAfterATakeoverOnlyAReplyOrFinalSettlesTheKey(t *testing.T) {
 					got.wantCode(test.code)
 					r.wantState(dedupe.StateDone)
 					return
-				case fate == unknown:
+				case fate == unknown && !wire.Rejects(test.code):
 					got.wantCode(test.code)
 				default:
 					got.wantRefusal(wire.OutcomeUnknown)

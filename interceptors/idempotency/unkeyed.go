@@ -26,9 +26,10 @@ func (i *Interceptor) unkeyed(ctx context.Context, m *methods.Method, req any, h
 	sent := i.unrecorded(ctx, m, err)
 	switch f := failureOf(ctx, err); {
 	case m.Reads() || wire.Own(err) || !wire.Rejects(statusOf(sent).Code()):
-	case f.says == effect.Unknown:
+	case f.says == effect.NotDone:
+	case f.says != effect.Final && !f.rejects():
 		wire.SetOutcome(ctx, wire.InDoubt)
-	case f.wrote || f.says == effect.Final:
+	case f.says == effect.Final || f.wrote || m.Strict:
 		wire.SetStop(ctx)
 	}
 	return reply, sent
@@ -42,7 +43,7 @@ func (i *Interceptor) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		switch {
 		case proxied(srv, info, m):
 			return handler(srv, stream)
-		case !m.Safe() && len(metadata.ValueFromIncomingContext(ctx, i.keyHeader)) > 0:
+		case m.Writes() && !m.Safe() && len(metadata.ValueFromIncomingContext(ctx, i.keyHeader)) > 0:
 			return wire.Stop(ctx, wire.KeyInvalid, wire.ErrKeyOnStream.Error())
 		}
 		return i.unrecorded(ctx, m, handler(srv, stream))

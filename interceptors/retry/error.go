@@ -88,8 +88,8 @@ func (i *Interceptor) failed(ctx context.Context, c *call, err error) *Error {
 		Attempts:   loop.Attempts,
 		MayHaveRun: c.mayHaveRun.Load(),
 		Stop:       loop.Stop,
-		inDoubt:    c.inDoubt.Load() && !c.method.Reads(),
-		stored:     c.stored.Load() && !c.method.Reads(),
+		inDoubt:    c.inDoubt.Load() && c.method.Writes(),
+		stored:     c.stored.Load() && c.method.Writes(),
 	}
 	last, attempted := errors.AsType[*attemptError](loop.Last)
 	if !attempted {

@@ -172,7 +172,7 @@ func (i *Interceptor) invoke(ctx context.Context, c *call, s *settings, req, rep
 
 // beginWrite tells the guarded handler that makes the call, if there is one, of a write.
 func (c *call) beginWrite(ctx context.Context) *effect.Log {
-	if c.method.Reads() {
+	if !c.method.Writes() {
 		return nil
 	}
 	writes := effect.LogOf(ctx)

@@ -39,7 +39,7 @@ func (i *Interceptor) stream(override grpc.CallOption) grpc.StreamClientIntercep
 
 // passThrough opens a stream that is not retried. Once it is open, it counts as a write however it ends.
 func (i *Interceptor) passThrough(ctx context.Context, c *call, desc *grpc.StreamDesc, cc *grpc.ClientConn, streamer grpc.Streamer, opts []grpc.CallOption) (_ grpc.ClientStream, err error) {
-	if !c.method.Safe() {
+	if c.method.Writes() && !c.method.Safe() {
 		if ctx, err = c.attachStreamKey(ctx, i.keyHeader, opts); err != nil {
 			return nil, badKey(err)
 		}

@@ -42,6 +42,9 @@ func (m *Method) Safe() bool { return m.Level != method.Write }
 // Reads reports whether the method has no side effects.
 func (m *Method) Reads() bool { return m.Level == method.NoSideEffects }
 
+// Writes reports whether a call may change anything. Health and reflection never do, though their protos don't say so.
+func (m *Method) Writes() bool { return !m.Reads() && !Infrastructure(m.Name) }
+
 // Takes reports whether a described method's request may have this name. Some messages of the older API don't tell theirs.
 func (m *Method) Takes(request protoreflect.FullName) bool {
 	return request == "" || request == m.Descriptor.Input().FullName()
