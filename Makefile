@@ -12,7 +12,7 @@ GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 GRPCURL := github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.4
 PROTOC_GEN_GO := google.golang.org/protobuf/cmd/protoc-gen-go@$(shell go list -m -f '{{.Version}}' google.golang.org/protobuf)
 PROTOC_GEN_GO_GRPC := google.golang.org/grpc/cmd/protoc-gen-go-grpc@v1.6.2
-GENERATED := gen internal/grpctest/testpb
+GENERATED := gen internal/testkit/grpctest/testpb
 
 # $(call install,PACKAGE@VERSION) installs a tool, unless that version is there already.
 install = @stamp='$(BIN)/.$(notdir $(1))'; [ -e "$$stamp" ] || { GOBIN='$(BIN)' go install $(1) && touch "$$stamp"; }
@@ -24,7 +24,7 @@ help: ## List the targets
 
 test: servers ## Run every test with the race detector; a skipped test fails
 	@mkdir -p .tmp
-	{ go test -race -v ./... && go test -tags flood -v ./internal/flood && go -C bench test -race -v ./...; } > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
+	{ go test -race -v ./... && go test -tags flood -v ./test/flood && go -C bench test -race -v ./...; } > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
 	@grep '^ok' .tmp/test.log
 	@! grep -e '--- SKIP' .tmp/test.log
 
@@ -44,9 +44,9 @@ test-interop: ## Call the example from Node, and with the README's grpcurl line
 	@command -v node > /dev/null && command -v npm > /dev/null || { echo 'Install Node.js 20 or later, with npm: see https://nodejs.org/en/download' >&2; exit 1; }
 	$(call install,$(GRPCURL))
 	GOBIN='$(BIN)' go install ./examples/payment-server
-	@mkdir -p .tmp/interop && cp internal/interop/package*.json .tmp/interop
+	@mkdir -p .tmp/interop && cp test/interop/package*.json .tmp/interop
 	cd .tmp/interop && npm ci --ignore-scripts --no-audit --no-fund
-	NODE_PATH='$(CURDIR)/.tmp/interop/node_modules' node --test --test-reporter=spec internal/interop/*.test.js
+	NODE_PATH='$(CURDIR)/.tmp/interop/node_modules' node --test --test-reporter=spec test/interop/*.test.js
 
 test-install: ## Fetch the last commit with go get and go install, and run it with no flags
 	scripts/test-install

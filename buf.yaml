@@ -1,11 +1,11 @@
 version: v2
 modules:
   - path: proto
-  - path: internal/grpctest/proto
+  - path: internal/testkit/grpctest/proto
     lint:
       use: [BASIC] # The test methods share one message.
     breaking:
-      ignore: [internal/grpctest/proto]
+      ignore: [internal/testkit/grpctest/proto]
 lint:
   use: [STANDARD]
 breaking:

@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/grpcguard/grpcguard/backoff"
-	"github.com/grpcguard/grpcguard/internal/proptest"
+	"github.com/grpcguard/grpcguard/internal/testkit/proptest"
 )
 
 func TestDelayStaysWithinItsBounds(t *testing.T) {

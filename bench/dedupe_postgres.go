@@ -8,7 +8,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/pgstore"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 //go:embed sql/postgres_schema.sql

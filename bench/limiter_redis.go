@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-redis/redis_rate/v10"
 
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/limiter/redislimit"
 )

@@ -13,7 +13,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 )
 
 const messageTime = 200 * time.Millisecond

@@ -12,7 +12,7 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe/pgstore"
 	"github.com/grpcguard/grpcguard/dedupe/redisstore"
 	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 // A gaugedStore also says what it physically holds, expired records included.

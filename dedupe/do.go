@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -111,7 +112,7 @@ func (a *attempt) changedNothing(replayed bool, err error) bool {
 	if a.run != nil {
 		return a.ending.step == stepRelease
 	}
-	return !replayed && effect.MarkOf(err) != effect.Unknown && !errors.Is(err, ErrKeyReused)
+	return !replayed && !refusal.ReasonOf(err).ReportsRun()
 }
 
 func replay[T any](ctx context.Context, a *attempt, codec Codec[T], outcome []byte) (Result[T], error) {

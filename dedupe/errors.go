@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 // Do returns these, perhaps wrapped, when it has no result to give. After the first three the
@@ -11,20 +12,20 @@ import (
 var (
 	// ErrInProgress means that the work is still running under this key. Try again.
 	// Work that fails because it has lost its lease gets it too, with ErrNotOwner.
-	ErrInProgress = Unknown(errors.New("dedupe: the work under this key is still in progress"))
+	ErrInProgress = Unknown(refusal.KeyInProgress.Sentinel("dedupe: the work under this key is still in progress"))
 	// ErrReplyNotKept means that the work succeeded earlier, but its result was too large or could not be encoded.
-	ErrReplyNotKept = Unknown(errors.New("dedupe: the work is done, but its result was not kept"))
+	ErrReplyNotKept = Unknown(refusal.ReplyNotKept.Sentinel("dedupe: the work is done, but its result was not kept"))
 	// ErrOutcomeUnknown means that the work may have happened, and nothing says whether it did.
-	ErrOutcomeUnknown = Unknown(errors.New("dedupe: the outcome of the work under this key is unknown"))
+	ErrOutcomeUnknown = Unknown(refusal.OutcomeUnknown.Sentinel("dedupe: the outcome of the work under this key is unknown"))
 	// ErrKeyReused means that the key belongs to a request with another fingerprint, which may have taken effect.
-	ErrKeyReused = errors.New("dedupe: the key was used for a different request")
+	ErrKeyReused = refusal.KeyReused.Sentinel("dedupe: the key was used for a different request")
 	// ErrStoreUnavailable wraps a store's failure, or a record that cannot be read. Try again.
-	ErrStoreUnavailable = errors.New("dedupe: the store is unavailable")
+	ErrStoreUnavailable = refusal.StoreUnavailable.Sentinel("dedupe: the store is unavailable")
 	// ErrStoreFull means that the store has no room for a new key. Try again.
-	ErrStoreFull = errors.New("dedupe: the store is full")
+	ErrStoreFull = refusal.StoreFull.Sentinel("dedupe: the store is full")
 	// ErrOverloaded means that no more work may begin, because too much is still running
 	// for callers who have left: see Config.MaxOrphans. Try again.
-	ErrOverloaded = errors.New("dedupe: too much work is still running for callers who have left")
+	ErrOverloaded = refusal.Overloaded.Sentinel("dedupe: too much work is still running for callers who have left")
 )
 
 var (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe/internal/archive"
-	"github.com/grpcguard/grpcguard/internal/expiry"
+	"github.com/grpcguard/grpcguard/dedupe/internal/expiry"
 	"github.com/grpcguard/grpcguard/internal/setting"
 )
 

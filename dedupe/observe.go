@@ -2,27 +2,13 @@ package dedupe
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/observe"
 )
-
-// reasons are the wire's names for the errors of a call that did not run its work.
-var reasons = []struct {
-	err  error
-	name string
-}{
-	{ErrOutcomeUnknown, "OUTCOME_UNKNOWN"}, // First, because it wraps whatever Recover returned.
-	{ErrReplyNotKept, "REPLY_NOT_KEPT"},
-	{ErrKeyReused, "KEY_REUSED"},
-	{ErrInProgress, "KEY_IN_PROGRESS"},
-	{ErrOverloaded, "OVERLOADED"},
-	{ErrStoreFull, "STORE_FULL"},
-	{ErrStoreUnavailable, "STORE_UNAVAILABLE"},
-}
 
 func (a *attempt) observe(ctx context.Context, event observe.Event) {
 	if observer := a.d.cfg.Observer; observer != nil {
@@ -33,14 +19,8 @@ func (a *attempt) observe(ctx context.Context, event observe.Event) {
 
 // refused reports why the call got no result, and returns err.
 func (a *attempt) refused(ctx context.Context, err error) error {
-	if a.d.cfg.Observer == nil {
-		return err
-	}
-	for _, reason := range reasons {
-		if errors.Is(err, reason.err) {
-			a.observe(ctx, observe.Event{Kind: observe.Refused, Detail: reason.name})
-			break
-		}
+	if reason := refusal.ReasonOf(err); reason != "" {
+		a.observe(ctx, observe.Event{Kind: observe.Refused, Detail: string(reason)})
 	}
 	return err
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/observetest"
+	"github.com/grpcguard/grpcguard/internal/testkit/observetest"
 	"github.com/grpcguard/grpcguard/observe"
 )
 

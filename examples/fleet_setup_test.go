@@ -25,8 +25,8 @@ import (
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/testserver"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 const redisPassword = "secret@/#?%"
@@ -146,7 +146,7 @@ func chargeIDs(t *testing.T, answers []answer) (ids []string) {
 }
 
 // chargeOnceItCan repeats the charge with the key "k" while it is refused for one of the reasons, and returns its id.
-func (s *server) chargeOnceItCan(reasons ...wire.Reason) string {
+func (s *server) chargeOnceItCan(reasons ...refusal.Reason) string {
 	s.t.Helper()
 	for poll := time.Tick(50 * time.Millisecond); ; <-poll {
 		if charge, err := s.charge(s.ctx, "k", request()); !slices.Contains(reasons, reason(err)) {

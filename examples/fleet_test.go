@@ -23,7 +23,8 @@ import (
 	"github.com/grpcguard/grpcguard/examples/internal/ledger"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -86,7 +87,7 @@ func TestSurvivorWithNoRecoveryRunsNothingAgain(t *testing.T) {
 		defer survivor.Stop()
 
 		for _, a := range killInFlight(f.replica("-lease", "3s", "-processor-delay", "1m"), listener.Addr().String()) {
-			if reason(a.err) != wire.OutcomeUnknown {
+			if reason(a.err) != refusal.OutcomeUnknown {
 				t.Errorf("got %v, want OUTCOME_UNKNOWN", a.err)
 			}
 		}
@@ -124,7 +125,7 @@ func TestPausedReplicaWakesAfterATakeover(t *testing.T) {
 		must(t, book.Close())
 
 		must(t, paused.Signal(syscall.SIGSTOP))
-		id := other.chargeOnceItCan(wire.KeyInProgress)
+		id := other.chargeOnceItCan(refusal.KeyInProgress)
 		must(t, paused.Signal(syscall.SIGCONT))
 		late.Wait()
 		for poll := time.Tick(10 * time.Millisecond); !strings.Contains(paused.Log(), takenOver); <-poll {
@@ -132,7 +133,7 @@ func TestPausedReplicaWakesAfterATakeover(t *testing.T) {
 				t.Fatalf("the late completion was not refused:\n%s", paused.Log())
 			}
 		}
-		if replay := paused.chargeOnceItCan(wire.KeyInProgress); replay != id || lateCharge != nil && lateCharge.GetId() != id {
+		if replay := paused.chargeOnceItCan(refusal.KeyInProgress); replay != id || lateCharge != nil && lateCharge.GetId() != id {
 			t.Errorf("the takeover gave %s, the late call %v, and a replay %s", id, lateCharge, replay)
 		}
 		other.wantLedger([]string{id})
@@ -144,14 +145,14 @@ func TestServiceResumesAfterAStoreOutage(t *testing.T) {
 		a, b := f.replica(), f.replica()
 		f.store.Stop()
 		for _, s := range []*server{a, b} {
-			if _, err := s.charge(s.ctx, "k", request()); reason(err) != wire.StoreUnavailable {
+			if _, err := s.charge(s.ctx, "k", request()); reason(err) != refusal.StoreUnavailable {
 				t.Errorf("got %v, want STORE_UNAVAILABLE", err)
 			}
 		}
 		a.wantCharges(0)
 		must(t, f.store.Start())
 		for _, s := range []*server{a, b} {
-			s.wantLedger([]string{s.chargeOnceItCan(wire.StoreUnavailable, wire.KeyInProgress)})
+			s.wantLedger([]string{s.chargeOnceItCan(refusal.StoreUnavailable, refusal.KeyInProgress)})
 			lacks(t, s.Log(), testserver.PostgresPassword, redisPassword)
 		}
 	})
@@ -181,7 +182,7 @@ func TestReplicasShareOneBurst(t *testing.T) {
 				s := replicas[i%2]
 				if _, err := s.charge(s.ctx, strconv.Itoa(i), request()); err == nil {
 					admitted.Add(1)
-				} else if reason(err) != wire.RateLimited {
+				} else if reason(err) != refusal.RateLimited {
 					t.Errorf("got %v, want RATE_LIMITED", err)
 				}
 			}
@@ -194,4 +195,4 @@ func TestReplicasShareOneBurst(t *testing.T) {
 	f.replica().wantCharges(30)
 }
 
-func reason(err error) wire.Reason { return wire.Read(status.Convert(err), nil).Reason }
+func reason(err error) refusal.Reason { return wire.Read(status.Convert(err), nil).Reason }

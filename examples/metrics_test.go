@@ -16,7 +16,7 @@ import (
 
 	_ "modernc.org/sqlite"
 
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 var (
@@ -52,7 +52,7 @@ func TestEveryDocumentedAlertHasItsMetrics(t *testing.T) {
 	}
 	s := startAs(t, f.servers, flags...)
 	s.ctx = as(s.ctx, apiKey)
-	refused := func(key string, want wire.Reason) {
+	refused := func(key string, want refusal.Reason) {
 		t.Helper()
 		for s.ctx.Err() == nil {
 			if _, err := s.charge(s.ctx, key, request()); reason(err) == want {
@@ -65,7 +65,7 @@ func TestEveryDocumentedAlertHasItsMetrics(t *testing.T) {
 	// One charge holds the only permit.
 	holder := s.client("charge", "-api-key", apiKey, "-key", key, "-attempts", "1")
 	s.awaitCharges(1)
-	refused(key+"-2", wire.Overloaded)
+	refused(key+"-2", refusal.Overloaded)
 	metrics := s.scrape()
 
 	// Its server dies, and the next one cannot ask the ledger what became of it.
@@ -76,10 +76,10 @@ func TestEveryDocumentedAlertHasItsMetrics(t *testing.T) {
 	_, err = ledger.ExecContext(s.ctx, "ALTER TABLE charges RENAME TO misplaced")
 	must(t, err)
 	must(t, ledger.Close())
-	refused(key, wire.OutcomeUnknown)
+	refused(key, refusal.OutcomeUnknown)
 
 	f.store.Stop()
-	refused(key+"-3", wire.StoreUnavailable)
+	refused(key+"-3", refusal.StoreUnavailable)
 	metrics += s.scrape()
 	lacks(t, metrics, account, apiKey, key)
 

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -106,7 +107,7 @@ func TestConcurrencyLimitShedsTheRest(t *testing.T) {
 	var shed []string
 	for range calls - limit {
 		a := <-answers
-		if advice := wire.Read(status.Convert(a.err), nil); advice.Reason != wire.Overloaded || !advice.Hinted {
+		if advice := wire.Read(status.Convert(a.err), nil); advice.Reason != refusal.Overloaded || !advice.Hinted {
 			t.Fatalf("got %v, want OVERLOADED with a hint", a.err)
 		}
 		shed = append(shed, a.key)

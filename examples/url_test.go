@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 // refusesToStart wants the server to exit with a cause, and with no password in its output.

@@ -22,8 +22,9 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -139,7 +140,7 @@ func (c *chain) call(ctx context.Context, l *link, order, key string) error {
 	if !failed.MayHaveRun && c.ran[id] {
 		c.t.Errorf("%s ran, and its client says: %v", order, err)
 	}
-	if own := wire.Reason(failed.Reason); own != "" && own != wire.OutcomeUnknown && own != wire.KeyInProgress {
+	if own := refusal.Reason(failed.Reason); own != "" && own != refusal.OutcomeUnknown && own != refusal.KeyInProgress {
 		c.t.Errorf("%s was refused as %s, which none of these services does", order, own)
 	}
 	if l.innocent[key] {

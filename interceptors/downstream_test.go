@@ -22,8 +22,9 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 )
@@ -78,18 +79,18 @@ func calls(downstream *grpc.ClientConn, name string) func(context.Context) error
 }
 
 // refuser returns a connection to a server that refuses every call for reason.
-func refuser(t *testing.T, reason wire.Reason, opts ...grpc.DialOption) *grpc.ClientConn {
+func refuser(t *testing.T, reason refusal.Reason, opts ...grpc.DialOption) *grpc.ClientConn {
 	return grpctest.Start(t, grpctest.Service{Unary: func(ctx context.Context, _ *grpctest.Message) (*grpctest.Message, error) {
 		if reason.Transient() {
-			return nil, wire.Hint(ctx, reason, "come back, or use a new key", time.Second)
+			return nil, wire.Refuse(ctx, refusal.Hint(reason, "come back, or use a new key", time.Second))
 		}
-		return nil, wire.Stop(ctx, reason, "use a new key")
+		return nil, wire.Refuse(ctx, refusal.Stop(reason, "use a new key"))
 	}}).Conn(opts...)
 }
 
-var reasons = []wire.Reason{
-	wire.RateLimited, wire.Overloaded, wire.StoreUnavailable, wire.StoreFull, wire.KeyInProgress,
-	wire.KeyMissing, wire.KeyInvalid, wire.KeyReused, wire.ReplyNotKept, wire.OutcomeUnknown,
+var reasons = []refusal.Reason{
+	refusal.RateLimited, refusal.Overloaded, refusal.StoreUnavailable, refusal.StoreFull, refusal.KeyInProgress,
+	refusal.KeyMissing, refusal.KeyInvalid, refusal.KeyReused, refusal.ReplyNotKept, refusal.OutcomeUnknown,
 }
 
 func TestAChargeThatFailsAfterwardsIsMadeOnce(t *testing.T) {
@@ -103,7 +104,7 @@ func TestAChargeThatFailsAfterwardsIsMadeOnce(t *testing.T) {
 			if first := front.order(t); first.Attempts != 1 || status.Code(first) != codes.Unavailable || !strings.Contains(first.Error(), "502") {
 				t.Errorf("the caller got %v, want the handler's error after one attempt", first)
 			}
-			if again := front.order(t); again.Reason != string(wire.OutcomeUnknown) || processor.runs.Load() != 1 {
+			if again := front.order(t); again.Reason != string(refusal.OutcomeUnknown) || processor.runs.Load() != 1 {
 				t.Errorf("asking again gave %v, after %d charges", again, processor.runs.Load())
 			}
 		})
@@ -242,7 +243,7 @@ func TestADownstreamRefusalLeavesByNoOtherDoor(t *testing.T) {
 		}
 	}
 	refused := func(t *testing.T) func(context.Context) error {
-		return calls(refuser(t, wire.KeyReused, clientPreset(t, interceptors.ClientConfig{})...), required)
+		return calls(refuser(t, refusal.KeyReused, clientPreset(t, interceptors.ClientConfig{})...), required)
 	}
 	scene(t, "a stored error", func(t *testing.T) {
 		call := refused(t)
@@ -260,7 +261,7 @@ func TestADownstreamRefusalLeavesByNoOtherDoor(t *testing.T) {
 	})
 	for _, name := range []string{required, testpb.Test_Undeclared_FullMethodName} {
 		scene(t, "the trailer alone, of "+name, func(t *testing.T) {
-			call := calls(refuser(t, wire.RateLimited), required)
+			call := calls(refuser(t, refusal.RateLimited), required)
 			shop := serve(t, &guarded{work: func(ctx context.Context) error { return status.Error(status.Code(call(ctx)), "mine") }})
 			err := shop.Conn(clientPreset(t, interceptors.ClientConfig{})...).Invoke(t.Context(), name, &grpctest.Message{}, &grpctest.Message{})
 			if failed, _ := errors.AsType[*retry.Error](err); failed.Reason != "" || !failed.MayHaveRun || shop.runs.Load() != 1 || status.Convert(err).Message() != "mine" {
@@ -282,7 +283,7 @@ func TestRecoverRunsOnTheRetryAfterAForwardedRefusal(t *testing.T) {
 		found := func(context.Context, *grpctest.Message) (*grpctest.Message, error) { return &grpctest.Message{}, nil }
 		shop := serve(t, &guarded{
 			cfg:  interceptors.ServerConfig{Recover: idempotency.Recoveries{required: idempotency.Recover(found)}},
-			work: calls(refuser(t, wire.RateLimited), required),
+			work: calls(refuser(t, refusal.RateLimited), required),
 		})
 		if err := shop.order(t); err != nil || shop.runs.Load() != 1 {
 			t.Errorf("got %v after %d runs", err, shop.runs.Load())

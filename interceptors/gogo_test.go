@@ -20,8 +20,8 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 )
 
 // The service gogo.v1.Declared is registered, and gogo.v1.Unlisted is not, as is usual with gogo.
@@ -91,7 +91,7 @@ func TestMessagesOfTheOlderAPIAreDeduplicated(t *testing.T) {
 		want(ours, declared, &gogo.Type{}, "b", 2, retry.WithKey("b"))
 		want(ours, unlisted, &gogo.Type{Name: "text"}, "text", 3, retry.WithKey("c"))
 		want(ours, declared, &gogo.Type{Name: "d", Syntax: gogo.Syntax_SYNTAX_PROTO3}, "recovered", 4)
-		wantReason(t, ours.Invoke(t.Context(), unlisted, &gogo.Type{Name: "other"}, &gogo.Struct{}, retry.WithKey("c")), wire.KeyReused, "")
+		wantReason(t, ours.Invoke(t.Context(), unlisted, &gogo.Type{Name: "other"}, &gogo.Struct{}, retry.WithKey("c")), refusal.KeyReused, "")
 
 		failing := &gogo.Type{Syntax: gogo.Syntax_SYNTAX_PROTO3}
 		if err := ours.Invoke(t.Context(), unlisted, failing, &gogo.Struct{}, retry.WithKey("e")); !errors.Is(err, errBadGateway) {

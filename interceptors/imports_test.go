@@ -21,7 +21,7 @@ func TestImportsPointOneWay(t *testing.T) {
 		},
 		{
 			[]string{".", "../limiter", "../backoff", "../dedupe"},
-			slices.Concat(leaves, []string{module + "examples", module + "gen/payment", module + "internal/grpctest"}),
+			slices.Concat(leaves, []string{module + "examples", module + "gen/payment", module + "internal/testkit"}),
 			"only a program that imports a leaf package links its driver",
 		},
 	} {

@@ -19,12 +19,13 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
-func wantReason(t *testing.T, err error, reason wire.Reason, says string) {
+func wantReason(t *testing.T, err error, reason refusal.Reason, says string) {
 	t.Helper()
 	if st := status.Convert(err); wire.Read(st, nil).Reason != reason || !strings.Contains(st.Message(), says) {
 		t.Errorf("got %v, want %s with a message that says %q", err, reason, says)
@@ -77,7 +78,7 @@ func TestARetryThatCrossesANewIgnoredFieldNeverRunsAgain(t *testing.T) {
 			t.Error(err)
 		}
 		err := call(after, "hasty", "09:00")
-		wantReason(t, err, wire.KeyReused, "may have taken effect")
+		wantReason(t, err, refusal.KeyReused, "may have taken effect")
 		if failed, _ := errors.AsType[*retry.Error](err); !failed.MayHaveRun || after.runs.Load() != 0 {
 			t.Errorf("got %v after %d further runs", err, after.runs.Load())
 		}
@@ -87,7 +88,7 @@ func TestARetryThatCrossesANewIgnoredFieldNeverRunsAgain(t *testing.T) {
 func TestAKeyWithASpaceAtItsEndIsNotSent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		_, err := serve(t, &guarded{}).retrying(t).Required(t.Context(), &grpctest.Message{}, retry.WithKey("order-2 "))
-		if wantReason(t, err, wire.KeyInvalid, "space"); !strings.Contains(err.Error(), "attempts: 0") {
+		if wantReason(t, err, refusal.KeyInvalid, "space"); !strings.Contains(err.Error(), "attempts: 0") {
 			t.Errorf("got %v", err)
 		}
 	})
@@ -99,8 +100,8 @@ func TestARelayedCallGetsNoInventedKey(t *testing.T) {
 		client, relayed := g.retrying(t), metadata.AppendToOutgoingContext(t.Context(), "x-forwarded-host", "api.example")
 		_, inHeader := client.Required(relayed, &grpctest.Message{})
 		_, inField := client.Field(relayed, &grpctest.Message{})
-		wantReason(t, inHeader, wire.KeyMissing, "WithIncomingHeaderMatcher")
-		if wantReason(t, inField, wire.KeyMissing, "Idempotency-Key"); g.runs.Load() != 0 {
+		wantReason(t, inHeader, refusal.KeyMissing, "WithIncomingHeaderMatcher")
+		if wantReason(t, inField, refusal.KeyMissing, "Idempotency-Key"); g.runs.Load() != 0 {
 			t.Error("the handler ran")
 		}
 
@@ -137,7 +138,7 @@ func TestAKeyOnAStreamThatWritesIsRefused(t *testing.T) {
 		keyed := metadata.AppendToOutgoingContext(t.Context(), wire.KeyHeader, "k")
 		for _, name := range []string{testpb.Test_Chat_FullMethodName, testpb.Test_WriteStream_FullMethodName} {
 			for _, err := range []error{exchange(keyed, stock, name), exchange(keyed, ours, name), exchange(t.Context(), ours, name, retry.WithKey("k"))} {
-				wantReason(t, err, wire.KeyInvalid, "streams are not deduplicated")
+				wantReason(t, err, refusal.KeyInvalid, "streams are not deduplicated")
 			}
 			wantCode(t, exchange(t.Context(), ours, name), codes.OK)
 		}
@@ -179,7 +180,7 @@ func TestAProxyPassesKeysAndRefusalsOn(t *testing.T) {
 		for range 2 {
 			wantCode(t, send(t, client, "", wire.KeyHeader, "k").err, codes.OK)
 		}
-		if wantReason(t, send(t, client, "another", wire.KeyHeader, "k").err, wire.KeyReused, ""); backend.runs.Load() != 1 {
+		if wantReason(t, send(t, client, "another", wire.KeyHeader, "k").err, refusal.KeyReused, ""); backend.runs.Load() != 1 {
 			t.Errorf("%d runs", backend.runs.Load())
 		}
 	})

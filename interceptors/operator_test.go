@@ -19,8 +19,9 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -91,7 +92,7 @@ func TestImpatientCallersLeaveABoundedNumberOfHandlers(t *testing.T) {
 					cancel()
 					time.Sleep(time.Millisecond)
 				}
-				wantReason(t, err, wire.Overloaded, "did not run")
+				wantReason(t, err, refusal.Overloaded, "did not run")
 			})
 		}
 		if callers.Wait(); g.runs.Load() != 1000 {

@@ -34,9 +34,10 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/internal/faultstore"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/observetest"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/observetest"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
@@ -145,9 +146,9 @@ func wantCode(t *testing.T, err error, code codes.Code) {
 }
 
 func TestLimitedCallCostsNoStoreWrite(t *testing.T) {
-	for reason, cfg := range map[wire.Reason]interceptors.ServerConfig{
-		wire.RateLimited: {PerCaller: limiter.Limit{Rate: 1, Burst: 1}},
-		wire.Overloaded:  {Concurrency: concurrency.Config{MaxInFlight: 1, MaxQueue: -1}},
+	for reason, cfg := range map[refusal.Reason]interceptors.ServerConfig{
+		refusal.RateLimited: {PerCaller: limiter.Limit{Rate: 1, Burst: 1}},
+		refusal.Overloaded:  {Concurrency: concurrency.Config{MaxInFlight: 1, MaxQueue: -1}},
 	} {
 		t.Run(string(reason), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -174,7 +175,7 @@ func TestServerRateRulesCoverCostsAndStreams(t *testing.T) {
 			Methods: method.Specs{testpb.Test_Optional_FullMethodName: {Cost: 2}},
 		}}).Client()
 		neverFits := send(t, client, "")
-		grpctest.WantStop(t, neverFits.err, neverFits.trailer, wire.RateLimited)
+		grpctest.WantStop(t, neverFits.err, neverFits.trailer, refusal.RateLimited)
 		wantCode(t, receive(t, client, ""), codes.OK)
 		wantCode(t, receive(t, client, ""), codes.ResourceExhausted)
 	})
@@ -196,7 +197,7 @@ func TestEachPermitIsReturnedOnce(t *testing.T) {
 		wantCode(t, send(t, client, "panic", wire.KeyHeader, "b").err, codes.Internal)
 
 		first, second, third := begin(t, client, "c"), begin(t, client, "d"), <-begin(t, client, "e")
-		grpctest.WantHint(t, third.err, third.trailer, wire.Overloaded)
+		grpctest.WantHint(t, third.err, third.trailer, refusal.Overloaded)
 		wantCode(t, (<-first).err, codes.OK)
 		wantCode(t, (<-second).err, codes.OK)
 	})

@@ -8,7 +8,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/grpcguard/grpcguard/internal/proptest"
+	"github.com/grpcguard/grpcguard/internal/testkit/proptest"
 )
 
 // plainBucket is the textbook token bucket, in fractions that never round.

@@ -26,9 +26,9 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 // The moments at which a charge can be held up.

@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/batchstore"
-	"github.com/grpcguard/grpcguard/internal/expiry"
+	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
+	"github.com/grpcguard/grpcguard/dedupe/internal/expiry"
 )
 
 // lanes is how many of the pool's connections the store's steps use at once. With two,

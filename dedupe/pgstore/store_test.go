@@ -12,7 +12,7 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe/dedupetest"
 	"github.com/grpcguard/grpcguard/dedupe/internal/storetest"
 	"github.com/grpcguard/grpcguard/dedupe/pgstore"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 func TestConformance(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/redisstore"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 // A retry that lands on another replica gets the first one's result.

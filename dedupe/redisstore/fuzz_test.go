@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/batchstore"
+	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
 )
 
 // A value is refused, or is another version's, or is accounted for byte by byte.

@@ -5,7 +5,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe/internal/storetest"
 	"github.com/grpcguard/grpcguard/dedupe/redisstore"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 func TestHistoriesAreLinearizable(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/batchstore"
+	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
 )
 
 // The layout of a record, which steps.lua describes.

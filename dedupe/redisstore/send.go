@@ -13,7 +13,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/batchstore"
+	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
 	"github.com/grpcguard/grpcguard/internal/redisscript"
 )
 

@@ -16,7 +16,7 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe/dedupetest"
 	"github.com/grpcguard/grpcguard/dedupe/internal/storetest"
 	"github.com/grpcguard/grpcguard/dedupe/redisstore"
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -10,7 +10,7 @@ import (
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/batchstore"
+	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
 	"github.com/grpcguard/grpcguard/internal/sqlitefile"
 )
 

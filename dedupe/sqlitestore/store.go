@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/batchstore"
-	"github.com/grpcguard/grpcguard/internal/expiry"
+	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
+	"github.com/grpcguard/grpcguard/dedupe/internal/expiry"
 	"github.com/grpcguard/grpcguard/internal/sqlitefile"
 )
 

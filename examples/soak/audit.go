@@ -12,7 +12,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/examples/internal/defaults"
 	"github.com/grpcguard/grpcguard/examples/internal/ledger"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 // The ways to break the promise.
@@ -70,7 +70,7 @@ func newAudit(orders []*order, charged map[string][]string) audit {
 func (a *audit) add(o *order, ids []string) {
 	a.charges += len(ids)
 	a.byState[o.state()]++
-	if o.state() == didNotRun && o.answers[0].reason() == wire.StoreUnavailable {
+	if o.state() == didNotRun && o.answers[0].reason() == refusal.StoreUnavailable {
 		a.storeDown++
 	}
 	if o.state() == acknowledged && o.card == failingCard {

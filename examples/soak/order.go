@@ -11,7 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 // orderLabel ties a row of the ledger to its order, whatever key it was charged under.
@@ -76,9 +76,9 @@ func (a answer) state() state {
 }
 
 // reason is empty unless the guards refused the last attempt.
-func (a answer) reason() wire.Reason {
+func (a answer) reason() refusal.Reason {
 	if failure, ok := errors.AsType[*retry.Error](a.err); ok {
-		return wire.Reason(failure.Reason)
+		return refusal.Reason(failure.Reason)
 	}
 	return ""
 }
@@ -93,7 +93,7 @@ func (o *order) excused(a answer) bool {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Aborted:
 		return true
 	default:
-		return a.reason() == wire.OutcomeUnknown
+		return a.reason() == refusal.OutcomeUnknown
 	}
 }
 

@@ -2,7 +2,7 @@
 
 package main
 
-import "github.com/grpcguard/grpcguard/internal/testserver"
+import "github.com/grpcguard/grpcguard/internal/testkit/testserver"
 
 type storeKind struct {
 	name  string

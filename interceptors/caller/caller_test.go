@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/caller"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

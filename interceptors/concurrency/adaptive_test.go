@@ -16,10 +16,10 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/observetest"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/observetest"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -122,7 +122,7 @@ func TestShedCallsLeaveNoRecord(t *testing.T) {
 			if a.err == nil {
 				served++
 			} else {
-				grpctest.WantHint(t, a.err, a.trailer, wire.Overloaded)
+				grpctest.WantHint(t, a.err, a.trailer, refusal.Overloaded)
 			}
 		}
 		if served < 10 || served > 50 {

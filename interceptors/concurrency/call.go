@@ -8,7 +8,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/grpcguard/grpcguard/internal/permit"
+	"github.com/grpcguard/grpcguard/interceptors/internal/permit"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 )
@@ -92,10 +93,10 @@ func (c *call) deserted(cutShort bool) limiter.Outcome {
 
 func refuse(ctx context.Context, err error) error {
 	if shed, ok := errors.AsType[*limiter.OverloadedError](err); ok {
-		return wire.Hint(ctx, wire.Overloaded, "the server is overloaded; retry after the delay given", shed.RetryAfter)
+		return wire.Refuse(ctx, refusal.Hint(refusal.Overloaded, "the server is overloaded; retry after the delay given", shed.RetryAfter))
 	}
 	if errors.Is(err, limiter.ErrClosed) {
-		return wire.Hint(ctx, wire.Overloaded, "the server is shutting down; retry after the delay given", wire.Spread(closedHint))
+		return wire.Refuse(ctx, refusal.Hint(refusal.Overloaded, "the server is shutting down; retry after the delay given", refusal.Spread(closedHint)))
 	}
 	return status.FromContextError(err).Err()
 }

@@ -18,10 +18,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/permit"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/interceptors/internal/permit"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -106,7 +106,7 @@ func (f *fixture) wantRoom(want int) {
 
 func (f *fixture) wantShed(a answer) time.Duration {
 	f.t.Helper()
-	return grpctest.WantHint(f.t, a.err, a.trailer, wire.Overloaded)
+	return grpctest.WantHint(f.t, a.err, a.trailer, refusal.Overloaded)
 }
 
 func TestZeroConfigLimitsNothing(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
-	"github.com/grpcguard/grpcguard/internal/observetest"
+	"github.com/grpcguard/grpcguard/internal/testkit/observetest"
 	"github.com/grpcguard/grpcguard/observe"
 )
 

@@ -14,8 +14,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	"github.com/grpcguard/grpcguard/internal/methods"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 )
 
 // answer is all that a handler sent: a reply or a final error, and metadata.

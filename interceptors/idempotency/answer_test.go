@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 )
 
 var undescribedCodec = codec{method: methods.Table{}.Get("")}

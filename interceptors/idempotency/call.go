@@ -7,10 +7,10 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/permit"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/internal/effect"
-	"github.com/grpcguard/grpcguard/internal/methods"
-	"github.com/grpcguard/grpcguard/internal/permit"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -57,11 +57,11 @@ func (c *call) serve(ctx context.Context, key dedupe.Key, fingerprint dedupe.Fin
 	case got.Replayed:
 		return c.replay(ctx, got.Value, err)
 	case c.fate == undecided:
-		return nil, refusal(ctx, err)
+		return nil, refuse(ctx, err)
 	case c.fate == overruled:
-		return nil, refusal(ctx, dedupe.ErrOutcomeUnknown)
+		return nil, refuse(ctx, dedupe.ErrOutcomeUnknown)
 	case c.fate == superseded:
-		return nil, refusal(ctx, dedupe.ErrInProgress)
+		return nil, refuse(ctx, dedupe.ErrInProgress)
 	case c.failure.err == nil:
 		c.sent.send(true)
 		return got.Value, nil

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/methods"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
 )
 
 // Config tunes an Interceptor. The zero value is safe.

@@ -11,7 +11,7 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/internal/faultstore"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 )
 
 func TestNewNamesWhatIsWrong(t *testing.T) {

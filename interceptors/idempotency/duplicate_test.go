@@ -13,7 +13,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 func TestConcurrentDuplicatesShareOneRun(t *testing.T) {
@@ -80,11 +80,11 @@ func TestWaitForAHungHandlerIsBounded(t *testing.T) {
 
 		waiter := r.begin(order)
 		oneTooMany := r.call(order)
-		oneTooMany.wantRefusal(wire.KeyInProgress)
+		oneTooMany.wantRefusal(refusal.KeyInProgress)
 		oneTooMany.wantTook(0)
 
 		patient := waiter()
-		patient.wantRefusal(wire.KeyInProgress)
+		patient.wantRefusal(refusal.KeyInProgress)
 		patient.wantTook(10 * time.Second)
 		first().wantFresh(1)
 		r.wantRuns(1)
@@ -122,7 +122,7 @@ func TestHandlerHasItsOwnTimeLimit(t *testing.T) {
 			if got := <-ended; got != want {
 				t.Errorf("the handler had %v, want %v", got, want)
 			}
-			r.call(order).wantRefusal(wire.OutcomeUnknown)
+			r.call(order).wantRefusal(refusal.OutcomeUnknown)
 		})
 	}
 }
@@ -148,7 +148,7 @@ func TestKeyBelongsToOneRequestInEveryState(t *testing.T) {
 		scene(t, state.String(), func(t *testing.T) {
 			r := start(t, &rig{work: w})
 			first := r.begin(order)
-			r.call(order.with(&message{Text: "another"})).wantRefusal(wire.KeyReused)
+			r.call(order.with(&message{Text: "another"})).wantRefusal(refusal.KeyReused)
 			r.wantState(state)
 			first()
 			r.wantRuns(1)

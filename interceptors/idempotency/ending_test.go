@@ -18,7 +18,8 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -127,7 +128,7 @@ func TestHowAHandlerEndsDecidesItsKey(t *testing.T) {
 				case free:
 					again.wantFresh(2)
 				case unknown:
-					again.wantRefusal(wire.OutcomeUnknown)
+					again.wantRefusal(refusal.OutcomeUnknown)
 				case stored:
 					if !again.replayed() || !errors.Is(again.err, first.err) || !wire.Read(nil, again.trailer).Stop {
 						t.Errorf("got %v with %v, want a replay of %v that says stop", again.err, again.trailer, first.err)
@@ -161,7 +162,7 @@ func TestAfterATakeoverOnlyAReplyOrFinalSettlesTheKey(t *testing.T) {
 				case fate == unknown && !wire.Rejects(test.code):
 					got.wantCode(test.code)
 				default:
-					got.wantRefusal(wire.OutcomeUnknown)
+					got.wantRefusal(refusal.OutcomeUnknown)
 				}
 				r.wantState(dedupe.StateUnknown)
 			})

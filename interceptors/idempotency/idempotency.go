@@ -12,11 +12,12 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/caller"
+	"github.com/grpcguard/grpcguard/interceptors/internal/fingerprint"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/permit"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/fingerprint"
-	"github.com/grpcguard/grpcguard/internal/methods"
-	"github.com/grpcguard/grpcguard/internal/permit"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
@@ -99,23 +100,23 @@ func (i *Interceptor) identify(ctx context.Context, m *methods.Method, fullMetho
 	switch {
 	case viewErr != nil && (len(values) > 0 || m.KeyFieldNumber != 0):
 		i.log.Warn(ctx, "idempotency: a keyed call's request cannot be read as protobuf", warn.Err(viewErr))
-		return key, sum, wire.Stop(ctx, wire.KeyInvalid, "only protobuf requests can be deduplicated, and the server does not decode this one as protobuf")
+		return key, sum, wire.Refuse(ctx, refusal.Stop(refusal.KeyInvalid, "only protobuf requests can be deduplicated, and the server does not decode this one as protobuf"))
 	case len(values) == 0 && m.Key == method.KeyRequired:
-		return key, sum, wire.Stop(ctx, wire.KeyMissing, "this method needs an idempotency key: "+i.howToSend(m))
+		return key, sum, wire.Refuse(ctx, refusal.Stop(refusal.KeyMissing, "this method needs an idempotency key: "+i.howToSend(m)))
 	case len(values) == 0:
 		return key, sum, nil
 	}
 
 	key.Method = fullMethod
 	if key.Name, err = wire.OneKey(values); err != nil {
-		return key, sum, wire.Stop(ctx, wire.KeyInvalid, err.Error()+": "+i.howToSend(m))
+		return key, sum, wire.Refuse(ctx, refusal.Stop(refusal.KeyInvalid, err.Error()+": "+i.howToSend(m)))
 	}
 	if key.Caller, err = i.callerOf(ctx); err != nil || key.Caller == "" {
 		i.log.Warn(ctx, "idempotency: a keyed call has no named caller", warn.Err(err))
 		return key, sum, status.Error(codes.Unauthenticated, "a call with an idempotency key must be authenticated")
 	}
 	if sum, err = fingerprint.Sum(view, m.Ignored); err != nil {
-		return key, sum, wire.Stop(ctx, wire.KeyInvalid, err.Error()+", which is too much for a call with an idempotency key")
+		return key, sum, wire.Refuse(ctx, refusal.Stop(refusal.KeyInvalid, err.Error()+", which is too much for a call with an idempotency key"))
 	}
 	return key, sum, nil
 }

@@ -10,10 +10,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
+	"github.com/grpcguard/grpcguard/interceptors/internal/fingerprint"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/fingerprint"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 )
 
 func inField(id string) request { return request{method: field, body: &message{RequestId: id}} }
@@ -25,21 +25,21 @@ func TestBadKeyIsRefusedBeforeTheStore(t *testing.T) {
 	}
 	for name, test := range map[string]struct {
 		request
-		reason wire.Reason
+		reason refusal.Reason
 		says   string
 	}{
-		"no header":        {request{}, wire.KeyMissing, "idempotency-key header"},
-		"no field":         {inField(""), wire.KeyMissing, "request_id field"},
-		"empty":            {request{header: key("")}, wire.KeyInvalid, "empty"},
-		"too long":         {request{header: key(strings.Repeat("k", 256))}, wire.KeyInvalid, "256 bytes"},
-		"two keys":         {request{header: key("a", "b")}, wire.KeyInvalid, "more than one"},
-		"not ASCII":        {inField("secret-é"), wire.KeyInvalid, "byte 8"},
-		"newline":          {inField("a\nb"), wire.KeyInvalid, "byte 2"},
-		"field and header": {request{method: field, header: key("a"), body: &message{RequestId: "b"}}, wire.KeyInvalid, "more than one"},
-		"optional":         {request{method: testpb.Test_Optional_FullMethodName, header: key("")}, wire.KeyInvalid, "empty"},
-		"too deep":         {order.with(deep), wire.KeyInvalid, "nests more than"},
-		"a space after":    {request{header: key("order-2 ")}, wire.KeyInvalid, "space"},
-		"a space before":   {inField(" order-2"), wire.KeyInvalid, "space"},
+		"no header":        {request{}, refusal.KeyMissing, "idempotency-key header"},
+		"no field":         {inField(""), refusal.KeyMissing, "request_id field"},
+		"empty":            {request{header: key("")}, refusal.KeyInvalid, "empty"},
+		"too long":         {request{header: key(strings.Repeat("k", 256))}, refusal.KeyInvalid, "256 bytes"},
+		"two keys":         {request{header: key("a", "b")}, refusal.KeyInvalid, "more than one"},
+		"not ASCII":        {inField("secret-é"), refusal.KeyInvalid, "byte 8"},
+		"newline":          {inField("a\nb"), refusal.KeyInvalid, "byte 2"},
+		"field and header": {request{method: field, header: key("a"), body: &message{RequestId: "b"}}, refusal.KeyInvalid, "more than one"},
+		"optional":         {request{method: testpb.Test_Optional_FullMethodName, header: key("")}, refusal.KeyInvalid, "empty"},
+		"too deep":         {order.with(deep), refusal.KeyInvalid, "nests more than"},
+		"a space after":    {request{header: key("order-2 ")}, refusal.KeyInvalid, "space"},
+		"a space before":   {inField(" order-2"), refusal.KeyInvalid, "space"},
 	} {
 		scene(t, name, func(t *testing.T) {
 			r := start(t, &rig{})
@@ -98,7 +98,7 @@ func TestWhatCountsAsTheSameCall(t *testing.T) {
 func TestCustomHeaderReplacesTheDefault(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		got := start(t, &rig{cfg: idempotency.Config{KeyHeader: "x-request-id"}}).call(order)
-		if got.wantRefusal(wire.KeyMissing); !strings.Contains(got.err.Error(), "x-request-id") {
+		if got.wantRefusal(refusal.KeyMissing); !strings.Contains(got.err.Error(), "x-request-id") {
 			t.Errorf("%v does not name the header", got.err)
 		}
 	})

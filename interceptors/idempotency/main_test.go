@@ -22,8 +22,9 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/internal/faultstore"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -215,10 +216,10 @@ func (got response) wantCode(code codes.Code) {
 }
 
 // wantRefusal checks all that the wire contract says of a refusal.
-func (got response) wantRefusal(reason wire.Reason) {
+func (got response) wantRefusal(reason refusal.Reason) {
 	got.t.Helper()
 	switch reason {
-	case wire.StoreUnavailable, wire.StoreFull, wire.KeyInProgress:
+	case refusal.StoreUnavailable, refusal.StoreFull, refusal.KeyInProgress:
 		grpctest.WantHint(got.t, got.err, got.trailer, reason)
 	default:
 		grpctest.WantStop(got.t, got.err, got.trailer, reason)

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/fingerprint"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/interceptors/internal/fingerprint"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 func nested(depth int) *message {
@@ -42,7 +42,7 @@ func TestDeepNestingIsRefusedBeforeTheStore(t *testing.T) {
 		scene(t, name, func(t *testing.T) {
 			r := start(t, &rig{})
 			got := r.call(order.with(body))
-			got.wantRefusal(wire.KeyInvalid)
+			got.wantRefusal(refusal.KeyInvalid)
 			got.wantTook(0)
 			r.wantState(dedupe.StateAbsent)
 			r.call(order.with(nested(fingerprint.MaxDepth))).wantFresh(1)

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/protoadapt"
 
 	"github.com/grpcguard/grpcguard/dedupe"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 )
 
 // Entry is what Lookup knows of a key.

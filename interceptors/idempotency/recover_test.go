@@ -14,7 +14,8 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -80,8 +81,8 @@ func TestRecoverCannotTell(t *testing.T) {
 	} {
 		scene(t, name, func(t *testing.T) {
 			r, lookups := startUnknown(t, func() (*message, error) { return nil, err })
-			r.call(order).wantRefusal(wire.OutcomeUnknown)
-			r.call(order).wantRefusal(wire.OutcomeUnknown)
+			r.call(order).wantRefusal(refusal.OutcomeUnknown)
+			r.call(order).wantRefusal(refusal.OutcomeUnknown)
 			if r.wantRuns(1); lookups.Load() != 2 {
 				t.Errorf("Recover ran %d times, want once for each call", lookups.Load())
 			}

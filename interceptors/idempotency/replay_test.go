@@ -18,7 +18,8 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -135,8 +136,8 @@ func TestLargeReplyGoesOnlyToTheFirstCaller(t *testing.T) {
 		large := order.with(&message{Data: make([]byte, 101)})
 		first, waiter := r.begin(large), r.begin(large)
 		first().wantFresh(1)
-		waiter().wantRefusal(wire.ReplyNotKept)
-		r.call(large).wantRefusal(wire.ReplyNotKept)
+		waiter().wantRefusal(refusal.ReplyNotKept)
+		r.call(large).wantRefusal(refusal.ReplyNotKept)
 		r.wantRuns(1)
 	})
 }
@@ -147,13 +148,13 @@ func TestReplayHasTheRealType(t *testing.T) {
 	for name, test := range map[string]struct {
 		method     string
 		req, reply any
-		want       [2]wire.Reason // Of the first call and the second.
+		want       [2]refusal.Reason // Of the first call and the second.
 	}{
 		"a described method":         {method: required, req: &message{}, reply: &message{Text: "paid"}},
 		"an undescribed method":      {method: undescribed, req: &message{}, reply: &errdetails.ErrorInfo{Reason: "paid"}},
-		"a reply that is no message": {undescribed, &message{}, "paid", [2]wire.Reason{"", wire.ReplyNotKept}},
-		"a reply with invalid text":  {required, &message{}, &message{Text: "\xff"}, [2]wire.Reason{"", wire.ReplyNotKept}},
-		"a request of another codec": {undescribed, "pay", "paid", [2]wire.Reason{wire.KeyInvalid, wire.KeyInvalid}},
+		"a reply that is no message": {undescribed, &message{}, "paid", [2]refusal.Reason{"", refusal.ReplyNotKept}},
+		"a reply with invalid text":  {required, &message{}, &message{Text: "\xff"}, [2]refusal.Reason{"", refusal.ReplyNotKept}},
+		"a request of another codec": {undescribed, "pay", "paid", [2]refusal.Reason{refusal.KeyInvalid, refusal.KeyInvalid}},
 	} {
 		scene(t, name, func(t *testing.T) {
 			intercept, runs := start(t, &rig{}).guard.UnaryServerInterceptor(), 0

@@ -11,7 +11,7 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/interceptors/internal/faultstore"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 func TestNothingRunsWhileTheStoreIsDown(t *testing.T) {
@@ -19,7 +19,7 @@ func TestNothingRunsWhileTheStoreIsDown(t *testing.T) {
 		var log strings.Builder
 		r := start(t, &rig{cfg: idempotency.Config{Dedupe: dedupe.Config{Logger: slog.New(slog.NewTextHandler(&log, nil))}}})
 		r.store.Down.Store(true)
-		r.call(order).wantRefusal(wire.StoreUnavailable)
+		r.call(order).wantRefusal(refusal.StoreUnavailable)
 		r.wantRuns(0)
 		if synctest.Wait(); !strings.Contains(log.String(), faultstore.ErrDown.Error()) {
 			t.Errorf("the log lacks the store's error: %s", &log)
@@ -33,7 +33,7 @@ func TestClaimWhoseReplyWasLostIsReleased(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := start(t, &rig{})
 		a.store.LoseClaimReplies.Store(true)
-		a.call(order).wantRefusal(wire.StoreUnavailable)
+		a.call(order).wantRefusal(refusal.StoreUnavailable)
 		time.Sleep(time.Minute)
 		start(t, &rig{store: a.store.Replica()}).call(order).wantFresh(1)
 		a.wantRuns(0)
@@ -54,8 +54,8 @@ func startCutOff(t *testing.T) (cutOff, healthy *rig) {
 func TestOutcomeIsStoredWhenTheStoreReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cutOff, healthy := startCutOff(t)
-		healthy.call(order).wantRefusal(wire.KeyInProgress)
-		healthy.call(order).wantRefusal(wire.OutcomeUnknown) // The lease has ended.
+		healthy.call(order).wantRefusal(refusal.KeyInProgress)
+		healthy.call(order).wantRefusal(refusal.OutcomeUnknown) // The lease has ended.
 		cutOff.store.Down.Store(false)
 		time.Sleep(10 * time.Second)
 		healthy.call(order).wantReplay(1)
@@ -71,7 +71,7 @@ func TestCloseStoresPendingOutcomesAndRefusesNewCalls(t *testing.T) {
 			t.Error(err)
 		}
 		healthy.wantState(dedupe.StateDone)
-		cutOff.call(request{header: key("order-2")}).wantRefusal(wire.StoreUnavailable)
+		cutOff.call(request{header: key("order-2")}).wantRefusal(refusal.StoreUnavailable)
 	})
 }
 
@@ -80,7 +80,7 @@ func TestFullStoreRefusesNewKeysAndKeepsOldOnes(t *testing.T) {
 		r := start(t, &rig{store: faultstore.New(t, dedupe.MemoryConfig{MaxBytesPerCaller: 4096})})
 		large := order.with(&message{Data: make([]byte, 5000)})
 		r.call(large).wantFresh(1)
-		r.call(request{header: key("order-2")}).wantRefusal(wire.StoreFull)
+		r.call(request{header: key("order-2")}).wantRefusal(refusal.StoreFull)
 		r.call(large).wantReplay(1)
 		r.wantRuns(1)
 	})

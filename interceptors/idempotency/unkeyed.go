@@ -7,8 +7,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 	"github.com/grpcguard/grpcguard/internal/effect"
-	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
@@ -44,7 +45,7 @@ func (i *Interceptor) StreamServerInterceptor() grpc.StreamServerInterceptor {
 		case proxied(srv, info, m):
 			return handler(srv, stream)
 		case m.Writes() && !m.Safe() && len(metadata.ValueFromIncomingContext(ctx, i.keyHeader)) > 0:
-			return wire.Stop(ctx, wire.KeyInvalid, wire.ErrKeyOnStream.Error())
+			return wire.Refuse(ctx, refusal.Stop(refusal.KeyInvalid, wire.ErrKeyOnStream.Error()))
 		}
 		return i.unrecorded(ctx, m, handler(srv, stream))
 	}

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 	"github.com/grpcguard/grpcguard/limiter"
 )
 

@@ -5,6 +5,7 @@ import (
 
 	middleware "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/ratelimit"
 
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 )
@@ -29,5 +30,5 @@ func (l bucketLimiter) Limit(ctx context.Context) error {
 	if decision.OK || err != nil {
 		return err
 	}
-	return wire.Hint(ctx, wire.RateLimited, "over the rate limit; retry after the delay given", decision.RetryAfter)
+	return wire.Refuse(ctx, refusal.Hint(refusal.RateLimited, "over the rate limit; retry after the delay given", decision.RetryAfter))
 }

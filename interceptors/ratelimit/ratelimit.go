@@ -11,8 +11,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/caller"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
@@ -128,18 +129,20 @@ func (i *Interceptor) admit(ctx context.Context, fullMethod string) error {
 		return nil
 	case err == nil:
 		i.observe(ctx, observe.RateLimited, m.Name, verdict.Rule)
-		return wire.Hint(ctx, wire.RateLimited, `over the rate limit "`+verdict.Rule+`"; retry after the delay given`, verdict.RetryAfter)
+		return wire.Refuse(ctx, refusal.Hint(refusal.RateLimited, `over the rate limit "`+verdict.Rule+`"; retry after the delay given`, verdict.RetryAfter))
 	case errors.Is(err, limiter.ErrNeverFits):
 		i.observe(ctx, observe.RateLimited, m.Name, verdict.Rule)
-		return wire.Stop(ctx, wire.RateLimited, fmt.Sprintf(
-			"the call costs %d tokens, more than the rate limit %q ever holds; ask the operator to raise its burst", m.Cost, verdict.Rule))
+		return wire.Refuse(ctx, refusal.Stop(refusal.RateLimited, fmt.Sprintf(
+			"the call costs %d tokens, more than the rate limit %q ever holds; ask the operator to raise its burst", m.Cost, verdict.Rule)))
+
 	case ctx.Err() != nil:
 		return status.FromContextError(ctx.Err()).Err()
 	}
 	i.observe(ctx, observe.RateUnavailable, m.Name, verdict.Rule)
 	// The store has logged the cause, which may name its address.
-	return wire.Hint(ctx, wire.StoreUnavailable,
-		"the server cannot check its rate limits just now, so this attempt did not run; retry after the delay given", wire.Spread(storeRetry))
+	return wire.Refuse(ctx, refusal.Hint(refusal.StoreUnavailable,
+		"the server cannot check its rate limits just now, so this attempt did not run; retry after the delay given", refusal.Spread(storeRetry)))
+
 }
 
 func (i *Interceptor) identify(ctx context.Context, call *limiter.Call) {

@@ -23,8 +23,9 @@ import (
 
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 )
@@ -78,7 +79,7 @@ func admitted(t *testing.T, conn *grpc.ClientConn, name, fullMethod string) int 
 	t.Helper()
 	for n := range 100 {
 		if trailer, err := call(t, conn, name, fullMethod); err != nil {
-			grpctest.WantHint(t, err, trailer, wire.RateLimited)
+			grpctest.WantHint(t, err, trailer, refusal.RateLimited)
 			return n
 		}
 	}
@@ -125,7 +126,7 @@ func TestRefusalsCarryStaggeredHints(t *testing.T) {
 		admitted(t, conn, "a", read)
 		for _, want := range []time.Duration{667 * time.Millisecond, time.Second, 1334 * time.Millisecond} {
 			trailer, err := call(t, conn, "a", read)
-			if got := grpctest.WantHint(t, err, trailer, wire.RateLimited); got != want || !strings.Contains(err.Error(), "PerCaller") {
+			if got := grpctest.WantHint(t, err, trailer, refusal.RateLimited); got != want || !strings.Contains(err.Error(), "PerCaller") {
 				t.Errorf("got %v with the hint %v, want the rule's name and %v", err, got, want)
 			}
 		}
@@ -137,7 +138,7 @@ func TestCostAboveTheBurstIsToldToStop(t *testing.T) {
 		conn := serve(t, ratelimit.Config{Overall: perSecond(5), Methods: method.Specs{costly: {Cost: 6}}})
 		admitted(t, conn, "a", read)
 		trailer, err := call(t, conn, "a", costly)
-		grpctest.WantStop(t, err, trailer, wire.RateLimited)
+		grpctest.WantStop(t, err, trailer, refusal.RateLimited)
 	})
 }
 
@@ -161,7 +162,7 @@ func TestStreamPaysWhenItOpens(t *testing.T) {
 			t.Errorf("%d tokens were left, want 2", n)
 		}
 		trailer, err := open()
-		grpctest.WantHint(t, err, trailer, wire.RateLimited)
+		grpctest.WantHint(t, err, trailer, refusal.RateLimited)
 	})
 }
 

@@ -11,9 +11,9 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/testserver"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/limiter/redislimit"
 )
@@ -39,11 +39,11 @@ func TestReplicasShareALimitAndCanFailClosed(t *testing.T) {
 		t.Fatal(err)
 	}
 	trailer, err := call(t, alone, "alice", read)
-	grpctest.WantHint(t, err, trailer, wire.RateLimited)
+	grpctest.WantHint(t, err, trailer, refusal.RateLimited)
 
 	redis.Crash()
 	trailer, err = call(t, alone, "bob", read)
-	grpctest.WantHint(t, err, trailer, wire.StoreUnavailable)
+	grpctest.WantHint(t, err, trailer, refusal.StoreUnavailable)
 	if message := status.Convert(err).Message(); !strings.HasPrefix(message, "the server cannot check") || !strings.HasSuffix(message, "the delay given") {
 		t.Errorf("the client was told %q", message)
 	}

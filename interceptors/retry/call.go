@@ -10,7 +10,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/backoff"
-	"github.com/grpcguard/grpcguard/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -95,7 +96,7 @@ func (e *attemptError) RetryAfter() time.Duration { return e.advice.Delay }
 // Paced needs the refusal to be this server's own: one that a handler forwards
 // cost that handler's work.
 func (e *attemptError) Paced() bool {
-	return e.advice.Refused && (e.advice.Reason == wire.RateLimited || e.advice.Reason == wire.KeyInProgress)
+	return e.advice.Refused && (e.advice.Reason == refusal.RateLimited || e.advice.Reason == refusal.KeyInProgress)
 }
 
 // Inconclusive keeps a hedge that some limit turned away from failing a call

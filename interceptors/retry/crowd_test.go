@@ -14,7 +14,8 @@ import (
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/limiter"
 )
@@ -53,7 +54,7 @@ func TestRateLimitedCrowdComesBackInTurn(t *testing.T) {
 			if err != nil || decision.OK {
 				return req, err
 			}
-			return nil, wire.Hint(ctx, wire.RateLimited, "come back", decision.RetryAfter)
+			return nil, wire.Refuse(ctx, refusal.Hint(refusal.RateLimited, "come back", decision.RetryAfter))
 		})
 		t.Logf("%d attempts in %v", attempts, time.Since(start))
 		if attempts > 500*2.2 {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/observe"
 )
@@ -114,9 +115,10 @@ func badOption(cause error) *Error {
 
 // badKey is the error of a call that its server would refuse for its key, and that is therefore not sent.
 func badKey(cause error) *Error {
-	reason := wire.KeyInvalid
+	reason := refusal.KeyInvalid
 	if errors.Is(cause, errRelayedWithoutKey) {
-		reason = wire.KeyMissing
+		reason = refusal.KeyMissing
 	}
-	return &Error{Reason: string(reason), Stop: backoff.ErrPermanent, status: wire.Status(reason, "retry: "+cause.Error())}
+	st, _ := wire.Encode(refusal.Stop(reason, "retry: "+cause.Error()))
+	return &Error{Reason: string(reason), Stop: backoff.ErrPermanent, status: st}
 }

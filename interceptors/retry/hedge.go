@@ -8,7 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/grpcguard/grpcguard/backoff"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/observe"
 )
 

@@ -18,10 +18,10 @@ import (
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/observetest"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/observetest"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -58,8 +58,8 @@ func TestHedgesBesideRetries(t *testing.T) {
 		"and hedges with retries":    {[]step{after(15*ms, down), down, down}, codes.Unavailable, 3, 215 * ms},
 		"a retry is hedged":          {[]step{down, hang}, codes.OK, 3, 110 * ms},
 		"an answer ends the call":    {[]step{hang, fail(codes.NotFound)}, codes.NotFound, 2, 10 * ms},
-		"a hint puts off a hedge":    {[]step{hang, hint(wire.RateLimited, 700*ms)}, codes.OK, 3, 710 * ms},
-		"and a retry":                {[]step{after(15*ms, down), hint(wire.Overloaded, 700*ms)}, codes.OK, 3, 710 * ms},
+		"a hint puts off a hedge":    {[]step{hang, hint(refusal.RateLimited, 700*ms)}, codes.OK, 3, 710 * ms},
+		"and a retry":                {[]step{after(15*ms, down), hint(refusal.Overloaded, 700*ms)}, codes.OK, 3, 710 * ms},
 		"stop cancels nothing":       {[]step{slow, fail(codes.Unavailable, "-1")}, codes.OK, 2, time.Second},
 		"stop forbids a retry":       {[]step{after(time.Second, down), fail(codes.Unavailable, "-1")}, codes.Unavailable, 2, time.Second},
 		"a quota cancels nothing":    {[]step{slow, fail(codes.ResourceExhausted)}, codes.OK, 2, time.Second},

@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 

@@ -15,8 +15,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -96,12 +97,14 @@ func fail(code codes.Code, pushback ...string) step {
 	}
 }
 
-func hint(reason wire.Reason, delay time.Duration) step {
-	return func(ctx context.Context, _ *script) error { return wire.Hint(ctx, reason, "come back", delay) }
+func hint(reason refusal.Reason, delay time.Duration) step {
+	return func(ctx context.Context, _ *script) error {
+		return wire.Refuse(ctx, refusal.Hint(reason, "come back", delay))
+	}
 }
 
-func stop(reason wire.Reason) step {
-	return func(ctx context.Context, _ *script) error { return wire.Stop(ctx, reason, "go away") }
+func stop(reason refusal.Reason) step {
+	return func(ctx context.Context, _ *script) error { return wire.Refuse(ctx, refusal.Stop(reason, "go away")) }
 }
 
 // forward passes on a downstream server's refusal: its details without its trailer.

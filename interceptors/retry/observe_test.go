@@ -12,8 +12,9 @@ import (
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/observetest"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/testkit/observetest"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/observe"
 )
@@ -22,7 +23,7 @@ func TestObserverSeesCallsRetriesHedgesAndTheBudget(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var seen observetest.Recorder
 		down := fail(codes.Unavailable)
-		client := play(t, hint(wire.RateLimited, time.Second), after(15*ms, down), down).client(t, retry.Config{
+		client := play(t, hint(refusal.RateLimited, time.Second), after(15*ms, down), down).client(t, retry.Config{
 			Observer: &seen, HedgeDelay: 10 * ms, Budget: budgetOf(t, 1), Policy: backoff.Policy{Jitter: backoff.NoJitter},
 		})
 		if _, err := client.Read(t.Context(), &message{}); failure(t, err).Attempts != 3 {
@@ -71,7 +72,7 @@ func TestBudgetIsWatchedForAsLongAsTheOptionsLive(t *testing.T) {
 
 func TestErrorHoldsTheHint(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		_, err := play(t, hint(wire.RateLimited, time.Hour)).client(t, retry.Config{}).Read(t.Context(), &message{})
+		_, err := play(t, hint(refusal.RateLimited, time.Hour)).client(t, retry.Config{}).Read(t.Context(), &message{})
 		if got := failure(t, err).RetryAfter; got != time.Hour {
 			t.Errorf("got %v, want an hour", got)
 		}

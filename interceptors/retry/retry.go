@@ -9,10 +9,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/grpcguard/grpcguard/backoff"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/internal/effect"
-	"github.com/grpcguard/grpcguard/internal/methods"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/observe"
 )

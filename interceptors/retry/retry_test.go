@@ -23,8 +23,9 @@ import (
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -65,12 +66,12 @@ func TestRetriesByWhatIsKnownOfTheMethod(t *testing.T) {
 		step step
 		from int
 	}{
-		"RATE_LIMITED":           {hint(wire.RateLimited, ms), anyMethod},
-		"OVERLOADED":             {hint(wire.Overloaded, ms), anyMethod},
-		"STORE_UNAVAILABLE":      {hint(wire.StoreUnavailable, ms), anyMethod},
-		"STORE_FULL":             {hint(wire.StoreFull, ms), anyMethod},
-		"KEY_IN_PROGRESS":        {hint(wire.KeyInProgress, ms), anyMethod},
-		"a forwarded refusal":    {forward(hint(wire.RateLimited, ms)), keyed},
+		"RATE_LIMITED":           {hint(refusal.RateLimited, ms), anyMethod},
+		"OVERLOADED":             {hint(refusal.Overloaded, ms), anyMethod},
+		"STORE_UNAVAILABLE":      {hint(refusal.StoreUnavailable, ms), anyMethod},
+		"STORE_FULL":             {hint(refusal.StoreFull, ms), anyMethod},
+		"KEY_IN_PROGRESS":        {hint(refusal.KeyInProgress, ms), anyMethod},
+		"a forwarded refusal":    {forward(hint(refusal.RateLimited, ms)), keyed},
 		"Unavailable":            {fail(codes.Unavailable), keyed},
 		"a lost connection":      {loseConnection, keyed},
 		"the attempt's timeout":  {hang, keyed},
@@ -86,12 +87,12 @@ func TestRetriesByWhatIsKnownOfTheMethod(t *testing.T) {
 		"stop":                   {fail(codes.Unavailable, "-1"), never},
 		"a malformed pushback":   {fail(codes.Unavailable, "soon"), never},
 		"a repeated pushback":    {fail(codes.Unavailable, "1", "1"), never},
-		"a cost that never fits": {stop(wire.RateLimited), never},
-		"KEY_MISSING":            {stop(wire.KeyMissing), never},
-		"KEY_INVALID":            {stop(wire.KeyInvalid), never},
-		"KEY_REUSED":             {stop(wire.KeyReused), never},
-		"REPLY_NOT_KEPT":         {stop(wire.ReplyNotKept), never},
-		"OUTCOME_UNKNOWN":        {stop(wire.OutcomeUnknown), never},
+		"a cost that never fits": {stop(refusal.RateLimited), never},
+		"KEY_MISSING":            {stop(refusal.KeyMissing), never},
+		"KEY_INVALID":            {stop(refusal.KeyInvalid), never},
+		"KEY_REUSED":             {stop(refusal.KeyReused), never},
+		"REPLY_NOT_KEPT":         {stop(refusal.ReplyNotKept), never},
+		"OUTCOME_UNKNOWN":        {stop(refusal.OutcomeUnknown), never},
 	} {
 		for kindName, kind := range kinds {
 			t.Run(name+"/"+kindName, func(t *testing.T) {
@@ -132,7 +133,7 @@ func TestLaterInterceptorCannotFakeProof(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				s := play(t, fail(codes.Unavailable), hint(wire.RateLimited, ms))
+				s := play(t, fail(codes.Unavailable), hint(refusal.RateLimited, ms))
 				_, err := s.client(t, retry.Config{}, grpc.WithChainUnaryInterceptor(later)).Undeclared(t.Context(), &message{})
 				if e := failure(t, err); e.Attempts != 1 || !e.MayHaveRun {
 					t.Errorf("got %v, want 1 attempt that may have run", err)
@@ -144,7 +145,7 @@ func TestLaterInterceptorCannotFakeProof(t *testing.T) {
 
 func TestInterceptorAloneHidesNoAttemptBehindTheServiceConfig(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s := play(t, loseConnection, hint(wire.RateLimited, time.Hour))
+		s := play(t, loseConnection, hint(refusal.RateLimited, time.Hour))
 		_, err := s.Client(
 			grpc.WithUnaryInterceptor(newInterceptor(t, retry.Config{}).UnaryClientInterceptor()),
 			grpc.WithDefaultServiceConfig(`{"methodConfig": [{"name": [{}], "retryPolicy": {"maxAttempts": 3,
@@ -157,25 +158,25 @@ func TestInterceptorAloneHidesNoAttemptBehindTheServiceConfig(t *testing.T) {
 }
 
 func TestMayHaveRunNeedsProofForEveryAttempt(t *testing.T) {
-	limited := hint(wire.RateLimited, ms)
+	limited := hint(refusal.RateLimited, ms)
 	forwardAndStop := func(ctx context.Context, s *script) error {
 		wire.SetStop(ctx)
 		return forward(limited)(ctx, s)
 	}
 	for name, tt := range map[string]struct {
 		steps  []step
-		reason wire.Reason
+		reason refusal.Reason
 		want   bool
 	}{
-		"two refusals":                {[]step{hint(wire.Overloaded, ms), limited}, wire.RateLimited, false},
-		"a reused key":                {[]step{stop(wire.KeyReused)}, wire.KeyReused, true},
-		"a timeout, then a refusal":   {[]step{hang, limited}, wire.RateLimited, true},
-		"in progress, then a refusal": {[]step{hint(wire.KeyInProgress, ms), limited}, wire.RateLimited, true},
+		"two refusals":                {[]step{hint(refusal.Overloaded, ms), limited}, refusal.RateLimited, false},
+		"a reused key":                {[]step{stop(refusal.KeyReused)}, refusal.KeyReused, true},
+		"a timeout, then a refusal":   {[]step{hang, limited}, refusal.RateLimited, true},
+		"in progress, then a refusal": {[]step{hint(refusal.KeyInProgress, ms), limited}, refusal.RateLimited, true},
 		"a refusal, then a lost link": {[]step{limited, loseConnection}, "", true},
-		"a forwarded refusal":         {[]step{forward(stop(wire.KeyReused))}, wire.KeyReused, true},
-		"a forwarded hint, with stop": {[]step{forwardAndStop}, wire.RateLimited, true},
-		"an unknown outcome":          {[]step{stop(wire.OutcomeUnknown)}, wire.OutcomeUnknown, true},
-		"a reply that was not kept":   {[]step{stop(wire.ReplyNotKept)}, wire.ReplyNotKept, true},
+		"a forwarded refusal":         {[]step{forward(stop(refusal.KeyReused))}, refusal.KeyReused, true},
+		"a forwarded hint, with stop": {[]step{forwardAndStop}, refusal.RateLimited, true},
+		"an unknown outcome":          {[]step{stop(refusal.OutcomeUnknown)}, refusal.OutcomeUnknown, true},
+		"a reply that was not kept":   {[]step{stop(refusal.ReplyNotKept)}, refusal.ReplyNotKept, true},
 		"the handler's error":         {[]step{fail(codes.DataLoss)}, "", true},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -214,7 +215,7 @@ func TestARejectionIsInDoubtOnlyIfSomethingElseIs(t *testing.T) {
 		want  bool
 	}{
 		"alone":                     {[]step{declined}, false},
-		"after a refusal":           {[]step{hint(wire.Overloaded, ms), declined}, false},
+		"after a refusal":           {[]step{hint(refusal.Overloaded, ms), declined}, false},
 		"after a run that did none": {[]step{with(wire.NotDone, fail(codes.Unavailable)), declined}, false},
 		"after Unavailable":         {[]step{fail(codes.Unavailable), declined}, true},
 		"after a lost link":         {[]step{loseConnection, declined}, true},
@@ -233,7 +234,7 @@ func TestARejectionIsInDoubtOnlyIfSomethingElseIs(t *testing.T) {
 
 func TestErrorKeepsTheStatus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		refuse := hint(wire.RateLimited, time.Hour)
+		refuse := hint(refusal.RateLimited, time.Hour)
 		_, err := play(t, refuse).client(t, retry.Config{}).Required(t.Context(), &message{})
 		got, ok := status.FromError(err)
 		if want := status.Convert(refuse(t.Context(), nil)); !ok || !proto.Equal(got.Proto(), want.Proto()) {
@@ -244,7 +245,7 @@ func TestErrorKeepsTheStatus(t *testing.T) {
 
 func TestHintTooLongToWaitForEndsTheCallAtOnce(t *testing.T) {
 	for name, step := range map[string]step{
-		"121 s":                  hint(wire.RateLimited, 121*time.Second),
+		"121 s":                  hint(refusal.RateLimited, 121*time.Second),
 		"past a Duration":        fail(codes.ResourceExhausted, "9223372036855"),
 		"past an int64":          fail(codes.ResourceExhausted, "99999999999999999999"),
 		"RetryInfo of 400 years": retryInfo(400 * 365 * 24 * 3600),
@@ -264,7 +265,7 @@ func TestHintTooLongToWaitForEndsTheCallAtOnce(t *testing.T) {
 func TestWaitsForTheLongerOfHintAndBackoffAndReportsIt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var got []retry.Event
-		client := play(t, hint(wire.RateLimited, 5*time.Second), hint(wire.Overloaded, ms), fail(codes.Unavailable)).client(t, retry.Config{
+		client := play(t, hint(refusal.RateLimited, 5*time.Second), hint(refusal.Overloaded, ms), fail(codes.Unavailable)).client(t, retry.Config{
 			Policy: backoff.Policy{Jitter: backoff.NoJitter},
 			OnRetry: func(_ context.Context, e retry.Event) {
 				if _, ok := status.FromError(e.Err); !ok || e.Err == nil {
@@ -335,12 +336,12 @@ func TestOnlyThisServersPacingIsFreeOfTheBudget(t *testing.T) {
 		step step
 		free bool
 	}{
-		"RATE_LIMITED":           {hint(wire.RateLimited, ms), true},
-		"KEY_IN_PROGRESS":        {hint(wire.KeyInProgress, ms), true},
-		"OVERLOADED":             {hint(wire.Overloaded, ms), false},
-		"STORE_UNAVAILABLE":      {hint(wire.StoreUnavailable, ms), false},
+		"RATE_LIMITED":           {hint(refusal.RateLimited, ms), true},
+		"KEY_IN_PROGRESS":        {hint(refusal.KeyInProgress, ms), true},
+		"OVERLOADED":             {hint(refusal.Overloaded, ms), false},
+		"STORE_UNAVAILABLE":      {hint(refusal.StoreUnavailable, ms), false},
 		"Unavailable":            {fail(codes.Unavailable), false},
-		"forwarded RATE_LIMITED": {forward(hint(wire.RateLimited, ms)), false},
+		"forwarded RATE_LIMITED": {forward(hint(refusal.RateLimited, ms)), false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -367,7 +368,7 @@ func TestCallersOptionsDescribeOnlyTheLastAttempt(t *testing.T) {
 			}
 			return invoker(ctx, name, req, reply, cc, opts...)
 		}
-		client := play(t, hint(wire.RateLimited, ms)).client(t, retry.Config{}, grpc.WithChainUnaryInterceptor(spoil))
+		client := play(t, hint(refusal.RateLimited, ms)).client(t, retry.Config{}, grpc.WithChainUnaryInterceptor(spoil))
 		var (
 			header   = metadata.Pairs("old", "value")
 			trailer  metadata.MD

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/grpcguard/grpcguard/backoff"
-	"github.com/grpcguard/grpcguard/internal/protomsg"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/observe"
 )
 

@@ -20,9 +20,9 @@ import (
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
-	"github.com/grpcguard/grpcguard/internal/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 )
 
 type sender = grpc.ServerStreamingServer[message]
@@ -99,7 +99,7 @@ func TestStreamIsRetriedBeforeItsFirstMessage(t *testing.T) {
 		"unavailable":    {func(sender) error { return errDown }, 100 * ms},
 		"after a header": {func(out sender) error { _ = out.SendHeader(label(1)); return errDown }, 100 * ms},
 		"silent":         {stall, 1100 * ms},
-		"rate limited":   {func(out sender) error { return hint(wire.RateLimited, 3*time.Second)(out.Context(), nil) }, 3 * time.Second},
+		"rate limited":   {func(out sender) error { return hint(refusal.RateLimited, 3*time.Second)(out.Context(), nil) }, 3 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -25,7 +25,7 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
 	"github.com/grpcguard/grpcguard/interceptors/telemetry"
-	"github.com/grpcguard/grpcguard/internal/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
 )

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
-	"google.golang.org/protobuf/types/known/durationpb"
 )
 
 // DetailsTrailer holds a status with its details. grpc-go leaves it among the trailers that a client
@@ -30,7 +29,7 @@ func Disown(st *status.Status, trailer metadata.MD) *status.Status {
 	case advice.Reason.Transient():
 		own.Code, own.Message = int32(codes.Unavailable), "a service that this call depends on is busy or unavailable"
 		if advice.Hinted {
-			own.Details = append(own.Details, pack(&errdetails.RetryInfo{RetryDelay: durationpb.New(advice.Delay)}))
+			own.Details = append(own.Details, retryInfo(advice.Delay))
 		}
 	case advice.Reason != "":
 		own.Code, own.Message = int32(codes.Internal), "a service that this call depends on refused the server's request"

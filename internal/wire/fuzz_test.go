@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 
+	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -57,11 +58,11 @@ func FuzzPushback(f *testing.F) {
 }
 
 func FuzzDetails(f *testing.F) {
-	refusal := status.Convert(wire.Hint(f.Context(), wire.RateLimited, "wait", time.Second)).Proto()
-	info, retry := refusal.GetDetails()[0], refusal.GetDetails()[1]
-	f.Add(refusal.GetCode(), info.GetValue(), retry.GetValue())
+	refused := status.Convert(wire.Refuse(f.Context(), refusal.Hint(refusal.RateLimited, "wait", time.Second))).Proto()
+	info, retry := refused.GetDetails()[0], refused.GetDetails()[1]
+	f.Add(refused.GetCode(), info.GetValue(), retry.GetValue())
 	f.Add(int32(codes.Internal), info.GetValue(), []byte("\x0a\x0b\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"))
-	f.Add(refusal.GetCode(), []byte("\x0a\x0cRATE_LIMITED\x12\x05other"), []byte("\x0a\x0a\x08\xff\xff\xff\xff\xff\xff\xff\xff\x7f"))
+	f.Add(refused.GetCode(), []byte("\x0a\x0cRATE_LIMITED\x12\x05other"), []byte("\x0a\x0a\x08\xff\xff\xff\xff\xff\xff\xff\xff\x7f"))
 	f.Add(int32(-1), []byte("\xff"), []byte("\xff"))
 	f.Fuzz(func(t *testing.T, code int32, errorInfo, retryInfo []byte) {
 		st := status.FromProto(&spb.Status{Code: code, Details: []*anypb.Any{
@@ -73,7 +74,7 @@ func FuzzDetails(f *testing.F) {
 			delay   errdetails.RetryInfo
 		)
 		if proto.Unmarshal(errorInfo, &decoded) == nil && decoded.GetDomain() == wire.Domain {
-			want.Reason = wire.Reason(decoded.GetReason())
+			want.Reason = refusal.Reason(decoded.GetReason())
 		}
 		if proto.Unmarshal(retryInfo, &delay) == nil {
 			want.Hinted, want.Delay = true, max(delay.GetRetryDelay().AsDuration(), 0)
@@ -82,7 +83,7 @@ func FuzzDetails(f *testing.F) {
 			t.Errorf("details alone prove no refusal: got %+v, want %+v", got, want)
 		}
 		want.Hinted, want.Delay = true, max(want.Delay, 5*time.Millisecond)
-		want.Refused = want.Reason.Known() && status.Code(wire.Stop(t.Context(), want.Reason, "")) == st.Code()
+		want.Refused = want.Reason.Known() && status.Code(wire.Refuse(t.Context(), refusal.Stop(want.Reason, ""))) == st.Code()
 		if got := wire.Read(st, metadata.Pairs(wire.PushbackTrailer, "5")); got != want {
 			t.Errorf("with a pushback: got %+v, want %+v", got, want)
 		}

@@ -8,15 +8,18 @@ import (
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
+
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
 // Advice is what a failed attempt's status and trailer say about retrying.
 type Advice struct {
 	// Reason is set if the status holds our ErrorInfo. Details can be forwarded
 	// from a downstream server, so only Refused proves anything about this one.
-	Reason Reason
+	Reason refusal.Reason
 	// Refused reports that this server turned the attempt away before its handler:
 	// a known Reason came with its own code and a well-formed pushback trailer.
 	Refused bool
@@ -37,7 +40,7 @@ func Read(st *status.Status, trailer metadata.MD) Advice {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:
 			if detail.GetDomain() == Domain {
-				advice.Reason = Reason(detail.GetReason())
+				advice.Reason = refusal.Reason(detail.GetReason())
 			}
 		case *errdetails.RetryInfo:
 			advice.hint(detail.GetRetryDelay().AsDuration())
@@ -59,7 +62,7 @@ func Read(st *status.Status, trailer metadata.MD) Advice {
 	// ParseInt reports an overflow without reading the rest.
 	overflows := errors.Is(err, strconv.ErrRange) && strings.Trim(values[0][1:], "0123456789") == ""
 	wellFormed := len(values) == 1 && (err == nil || overflows)
-	advice.Refused = wellFormed && advice.Reason.Known() && reasonCodes[advice.Reason] == st.Code()
+	advice.Refused = wellFormed && advice.Reason.Known() && codes.Code(advice.Reason.Code()) == st.Code()
 	switch {
 	case !wellFormed || millis < 0:
 		advice.Stop = true
@@ -73,4 +76,14 @@ func Read(st *status.Status, trailer metadata.MD) Advice {
 
 func (a *Advice) hint(delay time.Duration) {
 	a.Hinted, a.Delay = true, max(a.Delay, delay)
+}
+
+// Rejects reports whether a code is a rejection of the request, which as gRPC defines it means that nothing happened.
+func Rejects(code codes.Code) bool {
+	switch code {
+	case codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.PermissionDenied,
+		codes.FailedPrecondition, codes.OutOfRange, codes.Unauthenticated, codes.Unimplemented:
+		return true
+	}
+	return false
 }

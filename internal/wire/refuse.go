@@ -3,7 +3,6 @@ package wire
 import (
 	"context"
 	"math"
-	"math/rand/v2"
 	"strconv"
 	"time"
 
@@ -15,70 +14,49 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/anypb"
 	"google.golang.org/protobuf/types/known/durationpb"
+
+	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
-// maxHint is the longest delay that the pushback trailer, a signed 32-bit count of milliseconds, holds.
-const maxHint = math.MaxInt32 * time.Millisecond
-
-var (
-	stopTrailer = metadata.MD{PushbackTrailer: {"-1"}}
-
-	// errorInfos is packed once, because a server refuses most when it can least afford to.
-	errorInfos = func() map[Reason]*anypb.Any {
-		infos := make(map[Reason]*anypb.Any, len(reasonCodes))
-		for reason := range reasonCodes {
-			infos[reason] = pack(&errdetails.ErrorInfo{Domain: Domain, Reason: string(reason)})
-		}
-		return infos
-	}()
+const (
+	// StopPushback is the value of PushbackTrailer that tells a client not to retry.
+	StopPushback = "-1"
+	// maxHint is the longest delay that the pushback trailer, a signed 32-bit count of milliseconds, holds.
+	maxHint = math.MaxInt32 * time.Millisecond
 )
 
-// Hint refuses the call in ctx and tells its client to come back after delay.
-// The message says what the client should do, and holds no internals.
-func Hint(ctx context.Context, reason Reason, message string, delay time.Duration) error {
-	millis := (min(max(delay, 1), maxHint) + time.Millisecond - 1) / time.Millisecond
-	setTrailer(ctx, metadata.MD{PushbackTrailer: {strconv.FormatInt(int64(millis), 10)}})
-	retryInfo := &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Duration(int64(millis) * int64(time.Millisecond)))}
-	return &refusal{Status(reason, message, pack(retryInfo))}
+// Encode returns the status and the trailer that carry a refusal.
+func Encode(r *refusal.Refusal) (*status.Status, metadata.MD) {
+	details, pushback := []*anypb.Any{pack(&errdetails.ErrorInfo{Domain: Domain, Reason: string(r.Reason)})}, StopPushback
+	if r.RetryAfter > 0 {
+		delay := (min(r.RetryAfter, maxHint) + time.Millisecond - 1).Truncate(time.Millisecond)
+		details, pushback = append(details, retryInfo(delay)), strconv.FormatInt(delay.Milliseconds(), 10)
+	}
+	st := status.FromProto(&spb.Status{Code: int32(r.Reason.Code()), Message: r.Message, Details: details})
+	return st, metadata.MD{PushbackTrailer: {pushback}}
 }
 
-// Stop refuses the call in ctx and tells its client not to retry.
-func Stop(ctx context.Context, reason Reason, message string) error {
-	SetStop(ctx)
-	return &refusal{Status(reason, message)}
+// Refuse answers the gRPC call in ctx with a refusal: it sets the trailer, and returns the call's error.
+func Refuse(ctx context.Context, r *refusal.Refusal) error {
+	st, trailer := Encode(r)
+	_ = grpc.SetTrailer(ctx, trailer) // It fails only when no client is left to read it.
+	return &ownRefusal{st}
 }
 
-// SetStop tells the client of the call in ctx not to retry, however the call ends.
-func SetStop(ctx context.Context) { setTrailer(ctx, stopTrailer) }
+// ownRefusal is the error of a refusal that this process made. One from another server never has this type.
+type ownRefusal struct{ status *status.Status }
 
-// SetOutcome tells the client of the call in ctx what is known of its handler.
-func SetOutcome(ctx context.Context, outcome Outcome) {
-	setTrailer(ctx, metadata.MD{OutcomeTrailer: {string(outcome)}})
-}
+func (r *ownRefusal) Error() string              { return r.status.String() }
+func (r *ownRefusal) GRPCStatus() *status.Status { return r.status }
 
-// Spread returns a delay from d to twice d, so that clients refused together do not return together.
-func Spread(d time.Duration) time.Duration { return d + rand.N(d+1) }
-
-func setTrailer(ctx context.Context, md metadata.MD) {
-	_ = grpc.SetTrailer(ctx, md) // It fails only when no client is left to read it.
-}
-
-// Status returns the status of a refusal.
-func Status(reason Reason, message string, details ...*anypb.Any) *status.Status {
-	details = append([]*anypb.Any{errorInfos[reason]}, details...)
-	return status.FromProto(&spb.Status{Code: int32(reasonCodes[reason]), Message: message, Details: details})
-}
-
-// refusal is the error of a refusal that this process made. One from another server never has this type.
-type refusal struct{ status *status.Status }
-
-func (r *refusal) Error() string              { return r.status.String() }
-func (r *refusal) GRPCStatus() *status.Status { return r.status }
-
-// Own reports whether err is a refusal that a guard in this process made.
+// Own reports whether err is what Refuse returned in this process.
 func Own(err error) bool {
-	_, own := err.(*refusal) //nolint:errorlint // One that was wrapped has passed through other code, which may have done anything.
+	_, own := err.(*ownRefusal) //nolint:errorlint // One that was wrapped has passed through other code, which may have done anything.
 	return own
+}
+
+func retryInfo(delay time.Duration) *anypb.Any {
+	return pack(&errdetails.RetryInfo{RetryDelay: durationpb.New(delay)})
 }
 
 func pack(detail proto.Message) *anypb.Any {
@@ -87,4 +65,14 @@ func pack(detail proto.Message) *anypb.Any {
 		panic(err) // Only invalid UTF-8 fails, and the details hold constants.
 	}
 	return packed
+}
+
+// SetStop tells the client of the call in ctx not to retry, however the call ends.
+func SetStop(ctx context.Context) {
+	_ = grpc.SetTrailer(ctx, metadata.MD{PushbackTrailer: {StopPushback}})
+}
+
+// SetOutcome tells the client of the call in ctx what is known of its handler.
+func SetOutcome(ctx context.Context, outcome Outcome) {
+	_ = grpc.SetTrailer(ctx, metadata.MD{OutcomeTrailer: {string(outcome)}})
 }

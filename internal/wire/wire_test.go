@@ -13,7 +13,8 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/grpcguard/grpcguard/internal/grpctest"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -27,13 +28,13 @@ func overTheWire(t *testing.T, refuse func(context.Context) error) (trailer meta
 
 // Clients in other languages depend on these spellings, so the test uses no constant.
 func TestNamesAndCodesAreFixed(t *testing.T) {
-	for reason, code := range map[wire.Reason]codes.Code{
+	for reason, code := range map[refusal.Reason]codes.Code{
 		"RATE_LIMITED": codes.ResourceExhausted, "OVERLOADED": codes.Unavailable,
 		"STORE_UNAVAILABLE": codes.Unavailable, "STORE_FULL": codes.Unavailable,
 		"KEY_IN_PROGRESS": codes.Aborted, "KEY_MISSING": codes.InvalidArgument, "KEY_INVALID": codes.InvalidArgument,
 		"KEY_REUSED": codes.FailedPrecondition, "REPLY_NOT_KEPT": codes.AlreadyExists, "OUTCOME_UNKNOWN": codes.Unknown,
 	} {
-		trailer, err := overTheWire(t, func(ctx context.Context) error { return wire.Stop(ctx, reason, "no") })
+		trailer, err := overTheWire(t, func(ctx context.Context) error { return wire.Refuse(ctx, refusal.Stop(reason, "no")) })
 		grpctest.WantStop(t, err, trailer, reason)
 		st := status.Convert(err)
 		if st.Code() != code || st.Details()[0].(*errdetails.ErrorInfo).GetDomain() != "grpcguard" || trailer["grpc-retry-pushback-ms"][0] != "-1" {
@@ -48,16 +49,18 @@ func TestNamesAndCodesAreFixed(t *testing.T) {
 func TestHintIsRoundedUpAndFitsTheTrailer(t *testing.T) {
 	const ms = time.Millisecond
 	for delay, want := range map[time.Duration]time.Duration{-ms: ms, 0: ms, ms: ms, ms + 1: 2 * ms, math.MaxInt64: math.MaxInt32 * ms} {
-		trailer, err := overTheWire(t, func(ctx context.Context) error { return wire.Hint(ctx, wire.Overloaded, "later", delay) })
-		if got := grpctest.WantHint(t, err, trailer, wire.Overloaded); got != want {
+		trailer, err := overTheWire(t, func(ctx context.Context) error {
+			return wire.Refuse(ctx, refusal.Hint(refusal.Overloaded, "later", delay))
+		})
+		if got := grpctest.WantHint(t, err, trailer, refusal.Overloaded); got != want {
 			t.Errorf("%v was sent as %v, want %v", delay, got, want)
 		}
 	}
 }
 
 func TestRead(t *testing.T) {
-	const reason = wire.Overloaded
-	with := func(code codes.Code, domain string, reason wire.Reason) *status.Status {
+	const reason = refusal.Overloaded
+	with := func(code codes.Code, domain string, reason refusal.Reason) *status.Status {
 		st, err := status.New(code, "").WithDetails(
 			&errdetails.ErrorInfo{Domain: domain, Reason: string(reason)}, &errdetails.RetryInfo{RetryDelay: durationpb.New(time.Second)})
 		if err != nil {

@@ -6,7 +6,7 @@ import (
 	"log"
 	"time"
 
-	"github.com/grpcguard/grpcguard/internal/testserver"
+	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/limiter/redislimit"
 )

@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/grpcguard/grpcguard/internal/proptest"
+	"github.com/grpcguard/grpcguard/internal/testkit/proptest"
 )
 
 // The archive must behave as a plain map does, even when nearly every hash collides.

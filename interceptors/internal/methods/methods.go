@@ -1,0 +1,179 @@
+// Package methods merges the declarations in protos and in Go into one table, at start-up.
+package methods
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+	"google.golang.org/protobuf/types/descriptorpb"
+
+	grpcguardv1 "github.com/grpcguard/grpcguard/gen/grpcguard/v1"
+	"github.com/grpcguard/grpcguard/interceptors/internal/fingerprint"
+	"github.com/grpcguard/grpcguard/interceptors/method"
+)
+
+// Method is a checked declaration, with its defaults filled in. It is read-only.
+type Method struct {
+	method.Spec
+	// Name is the full name, or "other" for a method that no linked proto describes,
+	// so that clients cannot choose what goes into a map or a label.
+	Name string
+	// Descriptor is nil for a method that no linked proto describes.
+	Descriptor protoreflect.MethodDescriptor
+	// KeyFieldNumber is the number of Spec.KeyField, or 0.
+	KeyFieldNumber protoreflect.FieldNumber
+	// Ignored is Spec.IgnoreFields and the key field.
+	Ignored fingerprint.Mask
+}
+
+// Keyed reports whether the method is declared to take a key.
+func (m *Method) Keyed() bool { return m.Key != method.KeyUndeclared }
+
+// Safe reports whether the method may be repeated without a key.
+func (m *Method) Safe() bool { return m.Level != method.Write }
+
+// Reads reports whether the method has no side effects.
+func (m *Method) Reads() bool { return m.Level == method.NoSideEffects }
+
+// Writes reports whether a call may change anything. Health and reflection never do, though their protos don't say so.
+func (m *Method) Writes() bool { return !m.Reads() && !Infrastructure(m.Name) }
+
+// Takes reports whether a described method's request may have this name. Some messages of the older API don't tell theirs.
+func (m *Method) Takes(request protoreflect.FullName) bool {
+	return request == "" || request == m.Descriptor.Input().FullName()
+}
+
+// Returns is Takes for the reply.
+func (m *Method) Returns(reply protoreflect.FullName) bool {
+	return reply == "" || reply == m.Descriptor.Output().FullName()
+}
+
+// Streams reports whether either side of the method is a stream.
+func (m *Method) Streams() bool {
+	return m.Descriptor != nil && (m.Descriptor.IsStreamingClient() || m.Descriptor.IsStreamingServer())
+}
+
+// Table holds every method linked into the program, by full name. It is read-only.
+type Table map[string]*Method
+
+var undescribed = &Method{Name: "other", Spec: method.Spec{Cost: 1}}
+
+// Load reads every linked proto and lays specs over them.
+func Load(specs method.Specs) (Table, error) {
+	table := Table{}
+	// Collected first: RangeFiles holds the registry's lock, and reading an option takes it again.
+	for _, file := range slices.Collect(protoregistry.GlobalFiles.RangeFiles) {
+		for i := range file.Services().Len() {
+			service := file.Services().Get(i)
+			for j := range service.Methods().Len() {
+				desc := service.Methods().Get(j)
+				name := fmt.Sprintf("/%s/%s", service.FullName(), desc.Name())
+				table[name] = &Method{Name: name, Descriptor: desc, Spec: declared(desc)}
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(specs)) {
+		m, err := table.Find(name)
+		if err != nil {
+			return nil, err
+		}
+		m.Spec = overlay(m.Spec, specs[name])
+	}
+	for _, name := range slices.Sorted(maps.Keys(table)) {
+		if err := table[name].resolve(); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	return table, nil
+}
+
+// Get returns the method of a call. It never returns nil.
+func (t Table) Get(fullMethod string) *Method {
+	if m, ok := t[fullMethod]; ok {
+		return m
+	}
+	return undescribed
+}
+
+// Find returns the method that a user named in a Config, with or without the leading slash.
+func (t Table) Find(name string) (*Method, error) {
+	m, ok := t["/"+strings.TrimPrefix(strings.TrimSpace(name), "/")]
+	if !ok {
+		return nil, fmt.Errorf(`%q matches no method linked into this program; write it as "/package.Service/Method"`, name)
+	}
+	return m, nil
+}
+
+// Infrastructure reports whether a method belongs to the health or reflection
+// service, which must answer even when the server is full.
+func Infrastructure(fullMethod string) bool {
+	return strings.HasPrefix(fullMethod, "/grpc.health.v1.Health/") || strings.HasPrefix(fullMethod, "/grpc.reflection.")
+}
+
+func declared(desc protoreflect.MethodDescriptor) method.Spec {
+	options, _ := desc.Options().(*descriptorpb.MethodOptions)
+	ours, _ := proto.GetExtension(options, grpcguardv1.E_Method).(*grpcguardv1.Method)
+	return method.Spec{
+		Key:          method.Key(ours.GetKey()),
+		KeyField:     ours.GetKeyField(),
+		Level:        method.Level(options.GetIdempotencyLevel()),
+		Cost:         int(ours.GetCost()),
+		Strict:       ours.GetStrict(),
+		RerunSafe:    ours.GetRerunSafe(),
+		IgnoreFields: ours.GetIgnoreFields(),
+	}
+}
+
+func overlay(base, over method.Spec) method.Spec {
+	if over.IgnoreFields == nil {
+		over.IgnoreFields = base.IgnoreFields
+	}
+	return method.Spec{
+		Key:          cmp.Or(over.Key, base.Key),
+		KeyField:     cmp.Or(over.KeyField, base.KeyField),
+		Level:        cmp.Or(over.Level, base.Level),
+		Cost:         cmp.Or(over.Cost, base.Cost),
+		Strict:       over.Strict || base.Strict,
+		RerunSafe:    over.RerunSafe || base.RerunSafe,
+		IgnoreFields: over.IgnoreFields,
+	}
+}
+
+// resolve checks the declaration and fills in what follows from it.
+func (m *Method) resolve() (err error) {
+	request := m.Descriptor.Input()
+	m.Cost = cmp.Or(m.Cost, 1)
+	if m.Ignored, err = fingerprint.NewMask(request, m.IgnoreFields); err != nil {
+		return fmt.Errorf("IgnoreFields: %w", err)
+	}
+	if m.KeyField = strings.TrimSpace(m.KeyField); m.KeyField != "" {
+		field := request.Fields().ByName(protoreflect.Name(m.KeyField))
+		if field == nil || field.Kind() != protoreflect.StringKind || field.IsList() {
+			return fmt.Errorf("KeyField: %s has no string field %q", request.FullName(), m.KeyField)
+		}
+		m.Key = cmp.Or(m.Key, method.KeyOptional)
+		m.KeyFieldNumber = field.Number()
+		m.Ignored[field.Number()] = nil
+	}
+
+	switch {
+	case m.Cost < 0:
+		return fmt.Errorf("the Cost must be positive, not %d", m.Cost)
+	case m.Key < method.KeyUndeclared || m.Key > method.KeyRequired:
+		return fmt.Errorf("the Key is %d, which is not one of its constants", m.Key)
+	case m.Level < method.Write || m.Level > method.Idempotent:
+		return fmt.Errorf("the Level is %d, which is not one of its constants", m.Level)
+	case m.Keyed() && m.Streams():
+		return errors.New("a Key is declared, but streams are not deduplicated")
+	case m.Keyed() && m.Level == method.NoSideEffects:
+		return errors.New("a Key is declared, but a method with no side effects is not deduplicated")
+	}
+	return nil
+}
