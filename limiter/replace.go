@@ -29,7 +29,7 @@ type poolName struct {
 func (rs *Rules) Replace(rules []Rule) error {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	set, pools := &ruleSet{}, map[poolName]*pool{}
+	set, pools := &RuleSet{wouldLimit: rs.cfg.WouldLimit}, map[poolName]*pool{}
 	for i, r := range rules {
 		if slices.ContainsFunc(rules[:i], func(other Rule) bool { return other.Name == r.Name }) {
 			return fmt.Errorf("limiter: two rules have the Name %q", r.Name)

@@ -3,9 +3,12 @@ package limiter
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/grpcguard/grpcguard/internal/setting"
 )
 
 // RulesConfig configures [NewRules].
@@ -23,16 +26,22 @@ type RulesConfig struct {
 // Create one with [NewRules].
 type Rules struct {
 	cfg     RulesConfig
-	current atomic.Pointer[ruleSet]
+	current atomic.Pointer[RuleSet]
 
 	mu    sync.Mutex // held by Replace
 	pools map[poolName]*pool
 }
 
-// A ruleSet never changes, so a take sees one set from start to end.
-type ruleSet struct {
+// RuleSet is the rules that were in force at one moment, as [Rules.Current] returns them.
+// It never changes, so a program can keep it beside its other settings and swap them all at once.
+// It is safe for concurrent use.
+//
+// A set can still be used after [Rules.Replace]. It goes on choosing the rules for a call, and
+// shares its buckets with the rules that kept them. Those in memory refill under their new limit.
+type RuleSet struct {
 	enforced   []openRule // narrowest first
 	reportOnly []openRule
+	wouldLimit func(ctx context.Context, call Call, rule string)
 }
 
 type openRule struct {
@@ -45,6 +54,9 @@ type openRule struct {
 
 // NewRules checks the rules and opens their buckets. No rules means no limit.
 func NewRules(rules []Rule, cfg RulesConfig) (*Rules, error) {
+	if err := setting.Default("MaxKeys", &cfg.MaxKeys, DefaultMaxKeys); err != nil {
+		return nil, fmt.Errorf("limiter: %w", err)
+	}
 	if cfg.WouldLimit == nil {
 		cfg.WouldLimit = func(context.Context, Call, string) {}
 	}
@@ -54,6 +66,9 @@ func NewRules(rules []Rule, cfg RulesConfig) (*Rules, error) {
 	}
 	return rs, nil
 }
+
+// Current returns the rules that are in force now.
+func (rs *Rules) Current() *RuleSet { return rs.current.Load() }
 
 // Verdict is the answer of [Rules.Take].
 type Verdict struct {
@@ -66,18 +81,22 @@ type Verdict struct {
 // an error it gives back what it took. The error is [ErrInvalidCost],
 // [ErrNeverFits], or one from the [Store], such as [ErrStoreUnavailable].
 func (rs *Rules) Take(ctx context.Context, call Call, n int) (Verdict, error) {
-	set := rs.current.Load()
+	return rs.Current().Take(ctx, call, n)
+}
+
+// Take is [Rules.Take] under the rules of this set.
+func (s *RuleSet) Take(ctx context.Context, call Call, n int) (Verdict, error) {
 	// Checked first, so that no rule invites back a call that another can never admit.
-	for i := range set.enforced {
-		if r := &set.enforced[i]; r.applies(call.Method) {
+	for i := range s.enforced {
+		if r := &s.enforced[i]; r.applies(call.Method) {
 			if err := checkCost(n, r.pool(call.Tier).limit.Burst); err != nil {
 				return Verdict{Rule: r.name}, err
 			}
 		}
 	}
-	d, rule, err := pay(ctx, set.enforced, &call, n)
-	if d.OK && len(set.reportOnly) > 0 {
-		d.FellBack = rs.report(ctx, set.reportOnly, &call, n) || d.FellBack
+	d, rule, err := pay(ctx, s.enforced, &call, n)
+	if d.OK && len(s.reportOnly) > 0 {
+		d.FellBack = s.report(ctx, &call, n) || d.FellBack
 	}
 	return Verdict{d, rule}, err
 }
@@ -108,9 +127,9 @@ func pay(ctx context.Context, rules []openRule, call *Call, n int) (_ Decision, 
 }
 
 // report charges an admitted call to the report-only rules. One whose store fails has no opinion.
-func (rs *Rules) report(ctx context.Context, rules []openRule, call *Call, n int) (fellBack bool) {
-	for i := range rules {
-		r := &rules[i]
+func (s *RuleSet) report(ctx context.Context, call *Call, n int) (fellBack bool) {
+	for i := range s.reportOnly {
+		r := &s.reportOnly[i]
 		if !r.applies(call.Method) {
 			continue
 		}
@@ -120,7 +139,7 @@ func (rs *Rules) report(ctx context.Context, rules []openRule, call *Call, n int
 			d, err = p.buckets.Try(ctx, p.key(call), n)
 		}
 		if err == nil && !d.OK || errors.Is(err, ErrNeverFits) {
-			rs.cfg.WouldLimit(ctx, *call, r.name)
+			s.wouldLimit(ctx, *call, r.name)
 		}
 		fellBack = fellBack || d.FellBack
 	}

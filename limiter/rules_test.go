@@ -160,3 +160,24 @@ func TestBadRuleNamesItsField(t *testing.T) {
 		}
 	}
 }
+
+func TestNegativeMaxKeysIsRefusedWithNoRule(t *testing.T) {
+	if _, err := NewRules(nil, RulesConfig{MaxKeys: -1}); err == nil || !strings.Contains(err.Error(), "MaxKeys") {
+		t.Errorf("got %v, want an error that names MaxKeys", err)
+	}
+}
+
+func TestRuleSetOutlivesReplace(t *testing.T) {
+	rules := must(NewRules([]Rule{{Name: "old", Scope: Overall, Limit: Limit{minRate, 1}}}, RulesConfig{}))
+	old := rules.Current()
+	must(rules.Take(t.Context(), Call{}, 1))
+	if err := rules.Replace(nil); err != nil {
+		t.Fatal(err)
+	}
+	if v := must(old.Take(t.Context(), Call{}, 1)); v.OK || v.Rule != "old" {
+		t.Errorf("the old set gave %+v, want a refusal by its rule", v)
+	}
+	if v := must(rules.Current().Take(t.Context(), Call{}, 1)); !v.OK {
+		t.Errorf("the new set, which has no rule, gave %+v", v)
+	}
+}
