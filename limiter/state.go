@@ -53,14 +53,6 @@ func (s *state) take(m *meter, now, cost uint64) (full uint64, ok bool) {
 			}
 			return full, true
 		}
-		standBack()
-	}
-}
-
-// standBack spins for a few microseconds after a lost compare-and-swap, less than a mutex would park
-// for. The winner keeps the cache line meanwhile, instead of both passing it back and forth for each take.
-func standBack() {
-	for range 10_000 { // The compiler keeps an empty loop.
 	}
 }
 
