@@ -6,6 +6,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 )
 
 func TestReplacementCarriesTokensOver(t *testing.T) {
@@ -57,24 +59,24 @@ func TestRefundAcrossAReplacement(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			rs := must(NewRules(perCaller(minRate, 100), RulesConfig{}))
 			buckets := rs.current.Load().enforced[0].base.buckets
-			_, receipt, _ := buckets.Take(t.Context(), Call{}, 30)
+			_, receipt, _ := buckets.Take(t.Context(), backend.Key{}, 30)
 			replace(t, rs, perCaller(tc.to.Rate, tc.to.Burst))
 			for range tc.spend {
 				must(rs.Take(t.Context(), Call{}, 1))
 			}
-			buckets.Refund(t.Context(), Call{}, 30, receipt)
+			buckets.Refund(t.Context(), backend.Key{}, 30, receipt)
 			wantTokens(t, rs, Call{}, tc.want)
 		})
 	}
 }
 
 // failing is a Store that is down.
-type failing struct{ Buckets }
+type failing struct{ backend.Buckets }
 
-func (f failing) Open(Rule, Buckets) (Buckets, error) { return f, nil }
+func (f failing) Open(backend.Rule, backend.Buckets) (backend.Buckets, error) { return f, nil }
 
-func (failing) Try(context.Context, Call, int) (Decision, error) {
-	return Decision{}, ErrStoreUnavailable
+func (failing) Try(context.Context, backend.Key, int) (backend.Decision, error) {
+	return backend.Decision{}, ErrStoreUnavailable
 }
 
 func TestReportOnlyRulesRefuseNothing(t *testing.T) {

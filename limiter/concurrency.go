@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/grpcguard/grpcguard/internal/setting"
 	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
@@ -102,8 +103,8 @@ func NewConcurrency(limit int, cfg ConcurrencyConfig) (*Concurrency, error) {
 	if limit < 1 {
 		return nil, fmt.Errorf("limiter: the concurrency limit must be positive, not %d", limit)
 	}
-	if cfg.MaxWait < 0 {
-		return nil, fmt.Errorf("limiter: MaxWait must not be negative, but is %v", cfg.MaxWait)
+	if err := setting.Default("MaxWait", &cfg.MaxWait, defaultMaxWait); err != nil {
+		return nil, fmt.Errorf("limiter: %w", err)
 	}
 	var finder *adaptive
 	switch {
@@ -118,7 +119,7 @@ func NewConcurrency(limit int, cfg ConcurrencyConfig) (*Concurrency, error) {
 		ceiling:  limit,
 		adaptive: finder,
 		maxQueue: cmp.Or(cfg.MaxQueue, min(limit, math.MaxInt/queuePerPermit)*queuePerPermit),
-		maxWait:  cmp.Or(cfg.MaxWait, defaultMaxWait),
+		maxWait:  cfg.MaxWait,
 		epoch:    time.Now(),
 		meanHold: -1,
 	}, nil

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
 func hint(ctx context.Context, b *Bucket, n int) time.Duration {
@@ -72,8 +74,8 @@ func TestHintsAreCappedButNeverTooEarly(t *testing.T) {
 		drain(b.Allow)
 		for range 1000 {
 			got := hint(t.Context(), b, 1)
-			if distinct[got] = true; got < time.Second || got > MaxHint {
-				t.Fatalf("got %v, want 1s to %v", got, MaxHint)
+			if distinct[got] = true; got < time.Second || got > turns.MaxHint {
+				t.Fatalf("got %v, want 1s to %v", got, turns.MaxHint)
 			}
 		}
 		if len(distinct) < 990 {

@@ -1,13 +1,15 @@
 package limiter
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"hash/maphash"
 	"math/bits"
 	"sync/atomic"
 	"time"
+
+	"github.com/grpcguard/grpcguard/internal/setting"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 )
 
 // DefaultMaxKeys is the default cap on the keys of one limit.
@@ -44,16 +46,15 @@ func NewKeyed(limit Limit, cfg KeyedConfig) (*Keyed, error) {
 	if err != nil {
 		return nil, fmt.Errorf("limiter: %w", err)
 	}
-	if cfg.MaxKeys < 0 {
-		return nil, fmt.Errorf("limiter: MaxKeys must not be negative, but is %d", cfg.MaxKeys)
+	if err := setting.Default("MaxKeys", &cfg.MaxKeys, DefaultMaxKeys); err != nil {
+		return nil, fmt.Errorf("limiter: %w", err)
 	}
-	maxKeys := cmp.Or(cfg.MaxKeys, DefaultMaxKeys)
-	shards := min(max(maxKeys/keysPerShard, 1), maxShards)
+	shards := min(max(cfg.MaxKeys/keysPerShard, 1), maxShards)
 	k := &Keyed{
 		epoch:   time.Now(),
 		seeds:   [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
 		shards:  make([]shard, 1<<(bits.Len(uint(shards))-1)),
-		maxKeys: int64(maxKeys),
+		maxKeys: int64(cfg.MaxKeys),
 	}
 	for i := range k.shards {
 		k.shards[i].meter.Store(&m)
@@ -76,7 +77,7 @@ func (k *Keyed) Allow(key string) bool {
 // Take is [Bucket.Take] on the key's bucket.
 func (k *Keyed) Take(ctx context.Context, key string, n int) (Decision, error) {
 	d, _, err := k.decide(ctx, k.identify(key), n, true)
-	return d, err
+	return Decision(d), err
 }
 
 // Len returns how many keys have a bucket of their own.
@@ -87,23 +88,23 @@ func (k *Keyed) identify(key string) id {
 }
 
 // decide gives a refused take a turn only if hint is set.
-func (k *Keyed) decide(ctx context.Context, key id, n int, hint bool) (Decision, Receipt, error) {
+func (k *Keyed) decide(ctx context.Context, key id, n int, hint bool) (backend.Decision, backend.Receipt, error) {
 	sh, read := k.shard(key), time.Since(k.epoch)
 	refunded := sh.refunded.Load() // first, so that it counts no refund that the take missed
 	for s := sh.find(key); ; s = nil {
 		s, m := k.locate(sh, key, s)
 		cost, err := m.cost(n)
 		if err != nil {
-			return Decision{}, Receipt{}, err
+			return backend.Decision{}, backend.Receipt{}, err
 		}
 		switch now, full, ok := s.takeSince(m, k.epoch, m.ticks(read), cost); {
 		case ok:
-			return Decision{OK: true}, Receipt{Time: now, Mark: max(full, now) + cost + refunded, meter: m}, nil
+			return backend.Decision{OK: true}, backend.Receipt{Time: now, Mark: max(full, now) + cost + refunded, Meter: m}, nil
 		case full == moved:
 		case hint:
-			return Decision{RetryAfter: s.hint(ctx, m, now, full, cost)}, Receipt{}, nil
+			return backend.Decision{RetryAfter: s.hint(ctx, m, now, full, cost)}, backend.Receipt{}, nil
 		default:
-			return Decision{}, Receipt{}, nil
+			return backend.Decision{}, backend.Receipt{}, nil
 		}
 	}
 }

@@ -5,16 +5,18 @@ import (
 	"context"
 	"math/bits"
 	"time"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 )
 
 // memory is the default Buckets.
 type memory struct{ keyed *Keyed }
 
-func (m memory) Take(ctx context.Context, key Call, n int) (Decision, Receipt, error) {
+func (m memory) Take(ctx context.Context, key backend.Key, n int) (backend.Decision, backend.Receipt, error) {
 	return m.keyed.decide(ctx, m.identify(&key), n, true)
 }
 
-func (m memory) Try(ctx context.Context, key Call, n int) (Decision, error) {
+func (m memory) Try(ctx context.Context, key backend.Key, n int) (backend.Decision, error) {
 	d, _, err := m.keyed.decide(ctx, m.identify(&key), n, false)
 	return d, err
 }
@@ -27,7 +29,7 @@ func (m memory) setLimit(limit Limit) {
 	}
 }
 
-func (m memory) Refund(_ context.Context, key Call, n int, receipt Receipt) {
+func (m memory) Refund(_ context.Context, key backend.Key, n int, receipt backend.Receipt) {
 	id := m.identify(&key)
 	sh := m.keyed.shard(id)
 	sh.mu.Lock() // keeps the bucket from moving
@@ -47,8 +49,8 @@ func (m memory) Refund(_ context.Context, key Call, n int, receipt Receipt) {
 // bucket loses refill only while it is full, which gives two amounts that are safe:
 // the cost less all the refill since, and whatever is left of the debt that the
 // take ended, after the refill and the refunds since.
-func (sh *shard) refundable(n uint64, receipt Receipt, elapsed time.Duration) uint64 {
-	m, issuer := sh.meter.Load(), receipt.meter
+func (sh *shard) refundable(n uint64, receipt backend.Receipt, elapsed time.Duration) uint64 {
+	m, issuer := sh.meter.Load(), receipt.Meter.(*meter)
 	now, cost := issuer.ticks(elapsed), n*issuer.token
 	unrestored := min(cost, minus(receipt.Time+cost, now))
 	switch {
@@ -64,7 +66,7 @@ func (sh *shard) refundable(n uint64, receipt Receipt, elapsed time.Duration) ui
 
 // identify combines the parts' hashes, since joining the parts would allocate.
 // The rotation keeps the caller and the method from being interchangeable.
-func (m memory) identify(key *Call) id {
+func (m memory) identify(key *backend.Key) id {
 	k := m.keyed.identify(key.Caller)
 	if key.Anonymous {
 		k.lo = ^k.lo

@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 )
 
 // A pool is the buckets of one tier of a rule, under one limit.
 type pool struct {
 	poolName
 	limit   Limit
-	local   memory  // handed on to the next pool of the same name
-	buckets Buckets // local, or the Store's
+	local   memory          // handed on to the next pool of the same name
+	buckets backend.Buckets // local, or the Store's
 }
 
 type poolName struct {
@@ -95,7 +97,7 @@ func (rs *Rules) openPool(r Rule, tier string) (_ *pool, err error) {
 		p.local = old.local
 	}
 	if p.buckets = p.local; rs.cfg.Store != nil {
-		p.buckets, err = rs.cfg.Store.Open(r, p.local)
+		p.buckets, err = rs.cfg.Store.Open(backend.Rule{Name: r.Name, Scope: int(r.Scope), Rate: r.Limit.Rate, Burst: r.Limit.Burst}, p.local)
 	}
 	return p, err
 }

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/grpcguard/grpcguard/internal/setting"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 )
 
 // RulesConfig configures [NewRules].
@@ -114,7 +115,7 @@ func pay(ctx context.Context, rules []openRule, call *Call, n int) (_ Decision, 
 			return Decision{FellBack: d.FellBack, RetryAfter: d.RetryAfter}, r.name, err
 		}
 		if i == len(rules)-1 {
-			return d, "", nil
+			return Decision(d), "", nil
 		}
 		rest, refusedBy, err := pay(ctx, rules[i+1:], call, n)
 		if !rest.OK {
@@ -134,7 +135,7 @@ func (s *RuleSet) report(ctx context.Context, call *Call, n int) (fellBack bool)
 			continue
 		}
 		p := r.pool(call.Tier)
-		d, err := Decision{}, checkCost(n, p.limit.Burst)
+		d, err := backend.Decision{}, checkCost(n, p.limit.Burst)
 		if err == nil {
 			d, err = p.buckets.Try(ctx, p.key(call), n)
 		}
@@ -160,8 +161,8 @@ func (r *openRule) pool(tier string) *pool {
 }
 
 // key keeps what tells the call's bucket from the others.
-func (p *pool) key(call *Call) Call {
-	key := Call{Tier: p.tier}
+func (p *pool) key(call *Call) backend.Key {
+	key := backend.Key{Tier: p.tier}
 	if p.scope == PerCaller || p.scope == PerCallerAndMethod {
 		key.Caller, key.Anonymous = call.Caller, call.Anonymous
 	}

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 )
 
 func drainCall(ctx context.Context, rules *Rules, call Call) int {
@@ -84,21 +86,21 @@ var errBroken = errors.New("broken")
 
 // refusing is a Store in which the rule named "remote" refuses every take, after a delay.
 type refusing struct {
-	Buckets
+	backend.Buckets
 	delay time.Duration
 	err   error
 }
 
-func (r refusing) Open(rule Rule, local Buckets) (Buckets, error) {
+func (r refusing) Open(rule backend.Rule, local backend.Buckets) (backend.Buckets, error) {
 	if rule.Name == "remote" {
 		return r, nil
 	}
 	return local, nil
 }
 
-func (r refusing) Take(context.Context, Call, int) (Decision, Receipt, error) {
+func (r refusing) Take(context.Context, backend.Key, int) (backend.Decision, backend.Receipt, error) {
 	time.Sleep(r.delay)
-	return Decision{}, Receipt{}, r.err
+	return backend.Decision{}, backend.Receipt{}, r.err
 }
 
 // refusedBy returns a limit on each caller, and a wider one that refuses the method "m".

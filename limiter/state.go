@@ -9,10 +9,6 @@ import (
 	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
-// MaxHint is how far ahead refills are handed out as hints. A hint is longer
-// only if the tokens themselves take longer to arrive.
-const MaxHint = 30 * time.Second
-
 // Decision is the answer to a take.
 type Decision struct {
 	// OK reports that the tokens were taken.
@@ -78,7 +74,7 @@ func (s *state) fetch() { s.full.Add(0) }
 // hint gives a refused take the next refill that nobody has been told of.
 func (s *state) hint(ctx context.Context, m *meter, now, full, cost uint64) time.Duration {
 	fits := now + m.capacity - cost // the take fits once s.full is no later than this
-	last := fits + m.ticks(MaxHint)
+	last := fits + m.ticks(turns.MaxHint)
 	inTime := last
 	if deadline, ok := ctx.Deadline(); ok {
 		inTime = min(last, fits+m.ticks(time.Until(deadline)))
@@ -93,7 +89,7 @@ func (s *state) hint(ctx context.Context, m *meter, now, full, cost uint64) time
 		turn, ok = advance(&s.standby, turn, step, last)
 	}
 	if !ok {
-		return max(m.duration(full-fits), turns.Scatter(MaxHint))
+		return max(m.duration(full-fits), turns.Scatter(turns.MaxHint))
 	}
 	return m.duration(turn - fits)
 }

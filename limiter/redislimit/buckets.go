@@ -9,13 +9,15 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
+	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
-// buckets is the [limiter.Buckets] of one rule.
+// buckets is the [backend.Buckets] of one rule.
 type buckets struct {
-	limiter.Rule
+	backend.Rule
 	store  *Store
-	local  limiter.Buckets
+	local  backend.Buckets
 	opened time.Time
 }
 
@@ -26,7 +28,7 @@ type bucket struct {
 	id   [16]byte
 }
 
-func (b *buckets) bucket(key limiter.Call) bucket {
+func (b *buckets) bucket(key backend.Key) bucket {
 	text := strconv.AppendBool(append(make([]byte, 0, 256), byte(b.Scope)), key.Anonymous)
 	for _, part := range [...]string{b.Name, key.Tier, key.Caller, key.Method} {
 		text = append(binary.AppendUvarint(text, uint64(len(part))), part...)
@@ -35,8 +37,8 @@ func (b *buckets) bucket(key limiter.Call) bucket {
 	return bucket{b, [16]byte(sum[:])}
 }
 
-func (b *buckets) Take(ctx context.Context, key limiter.Call, n int) (limiter.Decision, limiter.Receipt, error) {
-	patience := limiter.MaxHint
+func (b *buckets) Take(ctx context.Context, key backend.Key, n int) (backend.Decision, backend.Receipt, error) {
+	patience := turns.MaxHint
 	if deadline, ok := ctx.Deadline(); ok {
 		patience = max(time.Until(deadline), 0)
 	}
@@ -48,7 +50,7 @@ func (b *buckets) Take(ctx context.Context, key limiter.Call, n int) (limiter.De
 	return a.Decision, a.receipt, err
 }
 
-func (b *buckets) Try(ctx context.Context, key limiter.Call, n int) (limiter.Decision, error) {
+func (b *buckets) Try(ctx context.Context, key backend.Key, n int) (backend.Decision, error) {
 	a, err := b.ask(ctx, request{bucket: b.bucket(key), cost: n, patience: wantsNoTurn})
 	if a.FellBack {
 		a.Decision, err = b.local.Try(ctx, key, n)
@@ -69,10 +71,10 @@ func (b *buckets) ask(ctx context.Context, take request) (answer, error) {
 	case b.store.cfg.FailClosed:
 		return answer{}, fmt.Errorf("%w: %s", limiter.ErrStoreUnavailable, err.Error()) // Its timeout is not the caller's.
 	}
-	return answer{Decision: limiter.Decision{FellBack: true}}, nil
+	return answer{Decision: backend.Decision{FellBack: true}}, nil
 }
 
-func (b *buckets) Refund(ctx context.Context, key limiter.Call, n int, receipt limiter.Receipt) {
+func (b *buckets) Refund(ctx context.Context, key backend.Key, n int, receipt backend.Receipt) {
 	if !receipt.Shared {
 		b.local.Refund(ctx, key, n, receipt)
 		return

@@ -1,6 +1,7 @@
 package redislimit_test
 
 import (
+	"context"
 	"crypto/rand"
 	"sync"
 	"sync/atomic"
@@ -11,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 	"github.com/grpcguard/grpcguard/limiter/redislimit"
 )
 
@@ -52,10 +54,10 @@ func strict() redislimit.Config {
 // opener is a Store that hands the test the buckets that Rules would use.
 type opener struct {
 	store   limiter.Store // nil for memory
-	buckets limiter.Buckets
+	buckets backend.Buckets
 }
 
-func (o *opener) Open(rule limiter.Rule, local limiter.Buckets) (_ limiter.Buckets, err error) {
+func (o *opener) Open(rule backend.Rule, local backend.Buckets) (_ backend.Buckets, err error) {
 	if o.buckets = local; o.store != nil {
 		o.buckets, err = o.store.Open(rule, local)
 	}
@@ -71,11 +73,19 @@ func open(t *testing.T, store limiter.Store, rate float64, burst int) replica {
 
 // A replica is one process's view of a rule.
 type replica struct {
-	t *testing.T
-	limiter.Buckets
+	t       *testing.T
+	buckets backend.Buckets
 }
 
-func (r replica) take(key limiter.Call, n int) (limiter.Decision, limiter.Receipt) {
+func (r replica) Take(ctx context.Context, key limiter.Call, n int) (backend.Decision, backend.Receipt, error) {
+	return r.buckets.Take(ctx, backend.Key(key), n)
+}
+
+func (r replica) Refund(ctx context.Context, key limiter.Call, n int, receipt backend.Receipt) {
+	r.buckets.Refund(ctx, backend.Key(key), n, receipt)
+}
+
+func (r replica) take(key limiter.Call, n int) (backend.Decision, backend.Receipt) {
 	d, receipt, err := r.Take(r.t.Context(), key, n)
 	if err != nil {
 		panic(err)

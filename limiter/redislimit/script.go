@@ -12,7 +12,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/internal/batch"
 	"github.com/grpcguard/grpcguard/internal/redisscript"
-	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
@@ -32,12 +32,12 @@ type request struct {
 	bucket
 	cost     int
 	patience time.Duration // until the caller's deadline
-	receipt  limiter.Receipt
+	receipt  backend.Receipt
 }
 
 type answer struct {
-	limiter.Decision
-	receipt limiter.Receipt
+	backend.Decision
+	receipt backend.Receipt
 }
 
 type step = batch.Step[request, answer]
@@ -66,11 +66,11 @@ func groupByBucket(steps []*step) []group {
 // the constants of hints, then for each key its limit and its steps.
 func encode(prefix string, groups []group) redisscript.Call {
 	keys := make([]string, len(groups))
-	arg := appendDoubles(make([]byte, 0, 24+64*len(groups)), micros(limiter.MaxHint), micros(turns.NoShow), micros(turns.Lateness))
+	arg := appendDoubles(make([]byte, 0, 24+64*len(groups)), micros(turns.MaxHint), micros(turns.NoShow), micros(turns.Lateness))
 	key := append(append(make([]byte, 0, 64), prefix...), format...)
 	for i, g := range groups {
 		keys[i] = string(base64.RawURLEncoding.AppendEncode(key, g.id[:]))
-		arg = appendDoubles(arg, g.rule.Limit.Rate/1e6, float64(g.rule.Limit.Burst), micros(time.Since(g.rule.opened)), float64(len(g.steps)))
+		arg = appendDoubles(arg, g.rule.Rate/1e6, float64(g.rule.Burst), micros(time.Since(g.rule.opened)), float64(len(g.steps)))
 		for _, s := range g.steps {
 			arg = appendDoubles(arg, float64(s.In.cost), micros(s.In.patience), float64(s.In.receipt.Time), math.Float64frombits(s.In.receipt.Mark))
 		}
@@ -105,11 +105,11 @@ func decode(result rueidis.RedisResult, groups []group) error {
 		for _, s := range g.steps {
 			switch value := double(reply[1:]); reply[0] {
 			case done:
-				s.Out.OK, s.Out.receipt = true, limiter.Receipt{Time: now, Mark: math.Float64bits(value), Shared: true}
+				s.Out.OK, s.Out.receipt = true, backend.Receipt{Time: now, Mark: math.Float64bits(value), Shared: true}
 			case turn:
 				s.Out.RetryAfter = time.Duration(value) * time.Microsecond
 			case noTurn:
-				s.Out.RetryAfter = max(time.Duration(value)*time.Microsecond, turns.Scatter(limiter.MaxHint))
+				s.Out.RetryAfter = max(time.Duration(value)*time.Microsecond, turns.Scatter(turns.MaxHint))
 			}
 			reply = reply[answerSize:]
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/grpcguard/grpcguard/internal/setting"
 	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 )
 
 const (
@@ -75,10 +76,12 @@ func New(client rueidis.Client, cfg Config) (*Store, error) {
 	return s, nil
 }
 
-// Open implements [limiter.Store].
-func (s *Store) Open(rule limiter.Rule, local limiter.Buckets) (limiter.Buckets, error) {
-	if int64(rule.Limit.Burst) > maxBurst {
-		return nil, fmt.Errorf("redislimit: Limit.Burst must be at most %d, not %d", maxBurst, rule.Limit.Burst)
+var _ limiter.Store = (*Store)(nil)
+
+// Open implements [limiter.Store]. Only [limiter.Rules] needs to call it.
+func (s *Store) Open(rule backend.Rule, local backend.Buckets) (backend.Buckets, error) {
+	if int64(rule.Burst) > maxBurst {
+		return nil, fmt.Errorf("redislimit: Limit.Burst must be at most %d, not %d", maxBurst, rule.Burst)
 	}
 	return &buckets{Rule: rule, store: s, local: local, opened: time.Now()}, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
 	"github.com/grpcguard/grpcguard/limiter/redislimit"
 )
 
@@ -130,7 +131,7 @@ func TestBadSettingsNameTheirField(t *testing.T) {
 	_, noClient := redislimit.New(nil, redislimit.Config{})
 	_, prefix := redislimit.New(connect(t, redis), redislimit.Config{Prefix: "{a}"})
 	_, timeout := redislimit.New(connect(t, redis), redislimit.Config{Timeout: -1})
-	_, burst := newStore(t, redis, strict()).Open(limiter.Rule{Limit: limiter.Limit{Rate: 1e9, Burst: 1 << 54}}, nil)
+	_, burst := newStore(t, redis, strict()).Open(backend.Rule{Rate: 1e9, Burst: 1 << 54}, nil)
 	for want, err := range map[string]error{"client": noClient, "Prefix": prefix, "Timeout": timeout, "Burst": burst} {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)

@@ -10,6 +10,8 @@ import (
 
 	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/internal/backend"
+	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
 // A fleet returns two replicas that share a fresh rule.
@@ -136,7 +138,7 @@ func hintsAreCapped(t *testing.T, start fleet) {
 	rs[0].take(alice, 5)
 	for range 100 {
 		d, _ := rs[1].take(alice, 1)
-		if distinct[d.RetryAfter] = true; d.RetryAfter <= 0 || d.RetryAfter > limiter.MaxHint {
+		if distinct[d.RetryAfter] = true; d.RetryAfter <= 0 || d.RetryAfter > turns.MaxHint {
 			t.Fatalf("got %+v", d)
 		}
 	}
@@ -179,7 +181,7 @@ func refundsRestore(t *testing.T, start fleet) {
 }
 
 // refundIsVoid spends the whole burst, refunds an earlier take, and checks that only the refill is there.
-func refundIsVoid(t *testing.T, r replica, rate float64, burst, n int, receipt limiter.Receipt) {
+func refundIsVoid(t *testing.T, r replica, rate float64, burst, n int, receipt backend.Receipt) {
 	t.Helper()
 	begun := time.Now()
 	if d, _ := r.take(alice, burst); !d.OK {

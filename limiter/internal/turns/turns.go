@@ -8,6 +8,9 @@ import (
 )
 
 const (
+	// MaxHint is how far ahead refills are handed out as turns. A hint is longer
+	// only if the tokens themselves take longer to arrive.
+	MaxHint = 30 * time.Second
 	// NoShow is how long a token lies unclaimed before we stop expecting the
 	// caller who was told of it.
 	NoShow = 50 * time.Millisecond
