@@ -5,15 +5,18 @@ import (
 	"database/sql"
 	_ "embed"
 	"errors"
+	"net/url"
 	"path/filepath"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
-	"github.com/grpcguard/grpcguard/internal/sqlitefile"
 )
 
 //go:embed sql/sqlite_schema.sql
 var sqliteSchema string
+
+// sqliteSettings are sqlitestore's, so that the peer is as durable as our store. The driver is the one that sqlitestore registers.
+const sqliteSettings = "_txlock=immediate&_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=fullfsync(1)"
 
 func dedupeSQLite() row {
 	return row{
@@ -37,16 +40,15 @@ func sqliteDedupe(t *turn) error {
 	if err != nil {
 		return err
 	}
-	// Opened as our store's file is, so the driver and the durability are the same: WAL, synchronous=FULL.
-	db, err := sqlitefile.Open(context.Background(), filepath.Join(dir, "records.db"), func(ctx context.Context, tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, sqliteSchema)
-		return err
-	})
+	db, err := sql.Open("sqlite", "file:"+url.PathEscape(filepath.ToSlash(filepath.Join(dir, "records.db")))+"?"+sqliteSettings)
 	if err != nil {
 		return err
 	}
 	t.closeLater(db)
 	db.SetMaxOpenConns(1) // SQLite has one writer. More connections would sleep in its busy handler.
+	if _, err := db.Exec(sqliteSchema); err != nil {
+		return err
+	}
 
 	claim, claimErr := db.Prepare(claimSQL)
 	complete, completeErr := db.Prepare(completeSQL)

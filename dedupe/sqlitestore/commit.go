@@ -11,7 +11,7 @@ import (
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
-	"github.com/grpcguard/grpcguard/internal/sqlitefile"
+	"github.com/grpcguard/grpcguard/dedupe/sqlitestore/internal/sqlitefile"
 )
 
 // commit applies a batch in one transaction, and so with one fsync.

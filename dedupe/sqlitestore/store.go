@@ -12,7 +12,7 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
 	"github.com/grpcguard/grpcguard/dedupe/internal/expiry"
-	"github.com/grpcguard/grpcguard/internal/sqlitefile"
+	"github.com/grpcguard/grpcguard/dedupe/sqlitestore/internal/sqlitefile"
 )
 
 // pageRows is how many rows one step of expiry or of listing touches, while other steps wait.

@@ -13,13 +13,11 @@ import (
 	"fmt"
 	"maps"
 	"time"
-
-	"github.com/grpcguard/grpcguard/internal/batch"
-	"github.com/grpcguard/grpcguard/internal/sqlitefile"
 )
 
 const (
 	connections = 8
+	maxGroup    = 512 // Requests in one transaction.
 	txTimeout   = 10 * time.Second
 )
 
@@ -68,31 +66,35 @@ type Charge struct {
 type Ledger struct {
 	db     *sql.DB
 	insert *sql.Stmt
-	locked *batch.Batcher[request, Charge] // Runs requests under the file's write lock.
+
+	// One goroutine, the writer, serves every request that needs the write lock.
+	requests chan *request
+	stop     context.CancelFunc
+	stopped  chan struct{}
 }
 
 // Open opens or creates the ledger at path.
 func Open(ctx context.Context, path string) (*Ledger, error) {
-	db, err := sqlitefile.Open(ctx, path, func(ctx context.Context, tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, schemaSQL)
-		return err
-	})
+	db, err := openFile(ctx, path)
 	if err != nil {
 		return nil, fmt.Errorf("ledger: open %s: %w", path, err)
 	}
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
 
-	l := &Ledger{db: db}
+	l := &Ledger{db: db, requests: make(chan *request), stopped: make(chan struct{})}
 	if l.insert, err = db.PrepareContext(ctx, insertSQL); err != nil {
 		return nil, errors.Join(fmt.Errorf("ledger: open %s: %w", path, err), db.Close())
 	}
-	l.locked = batch.New(batch.Config[request, Charge]{Flush: l.commit, Lanes: 1, Timeout: txTimeout})
+	running, stop := context.WithCancel(context.Background())
+	l.stop = stop
+	go l.write(running)
 	return l, nil
 }
 
-// Close waits for the charges in progress and closes the file.
+// Close waits for the transaction in progress and closes the file.
 func (l *Ledger) Close() error {
-	l.locked.Close()
+	l.stop()
+	<-l.stopped
 	return l.db.Close()
 }

@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"errors"
+	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 	"testing"
@@ -48,6 +50,24 @@ func count(t *testing.T, l *Ledger) (n int) {
 	return n
 }
 
+func TestTheFileIsDurableAndPrivate(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "a ledger?.db")
+	l, err := Open(t.Context(), path)
+	must(t, err)
+	defer func() { must(t, l.Close()) }()
+	for pragma, want := range map[string]string{"journal_mode": "wal", "synchronous": "2", "fullfsync": "1", "busy_timeout": "5000"} {
+		var got string
+		if err := l.db.QueryRowContext(t.Context(), "PRAGMA "+pragma).Scan(&got); got != want {
+			t.Errorf("%s is %q, %v; want %q", pragma, got, err, want)
+		}
+	}
+	info, err := os.Stat(path)
+	must(t, err)
+	if info.Size() == 0 || runtime.GOOS != "windows" && info.Mode().Perm() != 0o600 {
+		t.Errorf("the file has %d bytes and mode %v", info.Size(), info.Mode())
+	}
+}
+
 func TestFindAnswersOnlyWithTheLatestUseOfAReference(t *testing.T) {
 	l := open(t)
 	pay(t, l, payment)
@@ -80,11 +100,11 @@ func TestFindAnswersOnlyWithTheLatestUseOfAReference(t *testing.T) {
 
 func TestALostLeaseFailsOnlyItsOwnCharge(t *testing.T) {
 	l := open(t)
-	lost := &step{In: request{ctx: dedupetest.LostLeaseContext(t, key), payment: payment}}
-	kept := &step{In: request{ctx: dedupetest.Context(t, key), payment: payment}}
-	must(t, l.commit(t.Context(), []*step{lost, kept}))
-	if !errors.Is(lost.Err, dedupe.ErrNotOwner) || kept.Err != nil || count(t, l) != 1 {
-		t.Errorf("lost: %v; kept: %v; %d charges", lost.Err, kept.Err, count(t, l))
+	lost := &request{ctx: dedupetest.LostLeaseContext(t, key), payment: payment}
+	kept := &request{ctx: dedupetest.Context(t, key), payment: payment}
+	must(t, l.commit([]*request{lost, kept}))
+	if !errors.Is(lost.err, dedupe.ErrNotOwner) || kept.err != nil || count(t, l) != 1 {
+		t.Errorf("lost: %v; kept: %v; %d charges", lost.err, kept.err, count(t, l))
 	}
 }
 
@@ -92,7 +112,7 @@ func TestFindWaitsForAChargeThatHoldsTheLock(t *testing.T) {
 	l := open(t)
 	tx, err := l.db.BeginTx(t.Context(), nil)
 	must(t, err)
-	must(t, charge(tx.Stmt(l.insert), &step{In: request{ctx: dedupetest.Context(t, key), payment: payment}}))
+	must(t, charge(tx.Stmt(l.insert), &request{ctx: dedupetest.Context(t, key), payment: payment}))
 	found := make(chan error, 1)
 	go func() {
 		_, err := l.Find(t.Context(), payment)
