@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [flood]
+  build-tags: [flood, pgbouncer]
 linters:
   default: standard
   enable:

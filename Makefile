@@ -17,16 +17,25 @@ GENERATED := gen internal/testkit/grpctest/testpb
 # $(call install,PACKAGE@VERSION) installs a tool, unless that version is there already.
 install = @stamp='$(BIN)/.$(notdir $(1))'; [ -e "$$stamp" ] || { GOBIN='$(BIN)' go install $(1) && touch "$$stamp"; }
 
-.PHONY: help test test-valkey servers demo bench lint generate check-generated
+# $(call run-tests,COMMANDS) keeps the output of `go test -v` in .tmp/TARGET.log, and fails if a test fails or is skipped.
+define run-tests
+@mkdir -p .tmp
+{ $(1); } > .tmp/$@.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/$@.log; exit 1; }
+@grep '^ok' .tmp/$@.log
+@! grep -e '--- SKIP' .tmp/$@.log
+endef
+
+.PHONY: help test test-pgbouncer test-valkey servers demo bench lint generate check-generated
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' Makefile
 
-test: servers ## Run every test with the race detector; a skipped test fails
-	@mkdir -p .tmp
-	{ go test -race -v ./... && go test -tags flood -v ./test/flood && go -C bench test -race -v ./...; } > .tmp/test.log 2>&1 || { grep -Ev '^ *(=== |--- PASS)' .tmp/test.log; exit 1; }
-	@grep '^ok' .tmp/test.log
-	@! grep -e '--- SKIP' .tmp/test.log
+test: servers ## Run the tests with the race detector; a skipped test fails
+	$(call run-tests,go test -race -v ./... && go test -tags flood -v ./test/flood && go -C bench test -race -v ./...)
+
+test-pgbouncer: servers ## Run the tests that need PgBouncer, which only root can install
+	@scripts/install-servers pgbouncer
+	$(call run-tests,go test -race -v -tags pgbouncer -run PgBouncer ./dedupe/pgstore ./test/examples)
 
 .PHONY: fuzz
 FUZZTIME ?= 10s
@@ -49,14 +58,14 @@ test-interop: ## Call the example from Node, and with the README's grpcurl line
 	NODE_PATH='$(CURDIR)/.tmp/interop/node_modules' node --test --test-reporter=spec test/interop/*.test.js
 
 test-install: ## Fetch the last commit with go get and go install, and run it with no flags
-	scripts/test-install
+	test/install/run
 
 TARGETS := darwin/arm64 windows/amd64
 cross: ## Build for macOS and Windows, without cgo
 	for target in $(TARGETS); do CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build ./...; done
 
-servers: ## Install Redis, PostgreSQL and PgBouncer for the tests, if they are missing
-	@scripts/install-servers redis-server initdb pgbouncer
+servers: ## Install Redis and PostgreSQL for the tests, if they are missing
+	@scripts/install-servers redis-server initdb
 
 demo: ## Charge through duplicates, timeouts, a herd and a crash, then count the ledger
 	GOBIN='$(BIN)' go install ./examples/payment-server ./examples/payment-client
@@ -64,7 +73,7 @@ demo: ## Charge through duplicates, timeouts, a herd and a crash, then count the
 
 .PHONY: soak
 soak: servers ## Charge through five minutes of faults on each store, then check the ledger
-	go run ./examples/soak $(ARGS)
+	go run ./test/soak $(ARGS)
 
 bench: servers ## Measure beside the peers and write .tmp/bench.tsv
 	@mkdir -p .tmp
@@ -72,7 +81,7 @@ bench: servers ## Measure beside the peers and write .tmp/bench.tsv
 
 lint: ## Build, vet and lint both modules
 	$(call install,$(GOLANGCI_LINT))
-	for module in . bench; do (cd $$module && go mod tidy -diff && go build -o /dev/null ./... && go vet ./... && golangci-lint run ./...); done
+	for module in . bench; do (cd $$module && go mod tidy -diff && go build -o /dev/null ./... && go vet -tags flood,pgbouncer ./... && golangci-lint run ./...); done
 
 generate: ## Rewrite the generated code from the protos
 	$(call install,$(BUF))

@@ -16,19 +16,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/metadata"
 
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/internal/storetest"
 	"github.com/grpcguard/grpcguard/dedupe/pgstore"
-	"github.com/grpcguard/grpcguard/interceptors"
-	"github.com/grpcguard/grpcguard/interceptors/caller"
-	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/interceptors/retry"
-	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
-	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
-	"github.com/grpcguard/grpcguard/internal/testkit/testserver"
 )
 
 // The moments at which a charge can be held up.
@@ -165,39 +156,4 @@ func TestCommitRefusesAReplyOfAnotherType(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	must(t, db.hasRows("charges", 0))
-}
-
-func TestAHandlerCommitsItsReplyThroughPgBouncer(t *testing.T) {
-	bouncer := testserver.For(t, server.StartBouncer)
-	db, store := chargesDatabase(t, strings.Replace(databaseURL(), server.Addr(), bouncer.Addr(), 1)+"&default_query_exec_mode=exec")
-	guard, err := interceptors.NewServer(store, caller.SingleTenant(), interceptors.ServerConfig{
-		Methods: method.Specs{testpb.Test_Optional_FullMethodName: {RerunSafe: true}},
-	})
-	must(t, err)
-	t.Cleanup(func() { must(t, guard.Close()) })
-
-	runs := 0
-	s := grpctest.Start(t, grpctest.Service{Unary: func(ctx context.Context, _ *grpctest.Message) (*grpctest.Message, error) {
-		runs++
-		_ = grpc.SetTrailer(ctx, metadata.Pairs("run", fmt.Sprint(runs)))
-		return charge(ctx, db.Pool, "handler", &grpctest.Message{Number: int64(runs)}, func(moment string) {
-			if moment == beforeCommit && runs == 1 { // The first run loses its key, and the client must come back.
-				_ = store.Forget(ctx, dedupe.Key{Caller: "default", Method: testpb.Test_Optional_FullMethodName, Name: "order"}.ID())
-			}
-		})
-	}}, guard.Options()...)
-	retries, err := interceptors.DialOptions(interceptors.ClientConfig{})
-	must(t, err)
-
-	for range 2 {
-		var trailer metadata.MD
-		reply, err := s.Client(retries...).Optional(t.Context(), &grpctest.Message{}, retry.WithKey("order"), grpc.Trailer(&trailer))
-		if err != nil || reply.GetNumber() != 2 || fmt.Sprint(trailer["run"]) != "[2]" {
-			t.Errorf("got %v, %v, %v; want the second run's reply and trailer", reply, trailer["run"], err)
-		}
-	}
-	must(t, db.hasRows("charges", 1))
-
-	_, err = s.Client().Optional(t.Context(), &grpctest.Message{}) // With no key, it only commits.
-	must(t, errors.Join(err, db.hasRows("charges", 2)))
 }

@@ -16,17 +16,9 @@ import (
 )
 
 func TestConformance(t *testing.T) {
-	bouncer := testserver.For(t, server.StartBouncer)
-	for name, url := range map[string]string{
-		// A stricter default must not reach the store's own transactions.
-		"direct":            databaseURL() + "&default_transaction_isolation=serializable",
-		"through PgBouncer": strings.Replace(databaseURL(), server.Addr(), bouncer.Addr(), 1),
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			dedupetest.Run(t, func(t *testing.T) dedupe.Store { return connect(t, url).open() })
-		})
-	}
+	// A stricter default must not reach the store's own transactions.
+	url := databaseURL() + "&default_transaction_isolation=serializable"
+	dedupetest.Run(t, func(t *testing.T) dedupe.Store { return connect(t, url).open() })
 }
 
 func TestOutages(t *testing.T) {
@@ -139,21 +131,6 @@ func TestARivalsUncommittedClaimFailsNoOtherKey(t *testing.T) {
 		})
 	}
 	claims.Wait()
-}
-
-func TestAReserveRenewsLeasesWhilePgBouncerIsFull(t *testing.T) {
-	url, bouncer := databaseURL(), testserver.For(t, server.StartBouncer)
-	db := connect(t, strings.Replace(url, server.Addr(), bouncer.Addr(), 1)+"&pool_max_conns=10")
-	store, err := pgstore.Open(t.Context(), db.Pool, pgstore.Config{Reserve: connect(t, url).Pool})
-	must(t, err)
-	t.Cleanup(func() { must(t, store.Close()) })
-	running := claimOf("running")
-	_, err = store.Claim(t.Context(), running)
-	must(t, err)
-	for range 5 { // All of PgBouncer's connections.
-		db.hold("SELECT")
-	}
-	must(t, store.Renew(t.Context(), running.Lease))
 }
 
 func TestOneFailedStepSparesItsBatch(t *testing.T) {

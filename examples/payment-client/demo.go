@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/grpcguard/grpcguard/examples/internal/serverproc"
 	"github.com/grpcguard/grpcguard/examples/internal/urlarg"
+	"github.com/grpcguard/grpcguard/examples/serverproc"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
 )
 

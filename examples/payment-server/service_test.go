@@ -3,9 +3,12 @@ package main
 import (
 	"errors"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -13,8 +16,6 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe/dedupetest"
 	"github.com/grpcguard/grpcguard/examples/internal/ledger"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
-	"github.com/grpcguard/grpcguard/internal/effect"
-	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
 func TestRecoverTellsNotDoneFromCannotTell(t *testing.T) {
@@ -43,14 +44,22 @@ func TestOnlyAChargeInDoubtLeavesTheKeyUnknown(t *testing.T) {
 	cause := errors.New("disk trouble")
 
 	err := chargeFailed(t.Context(), cause)
-	if effect.MarkOf(err) != effect.NotDone || status.Code(err) != codes.Aborted || !wire.Read(status.Convert(err), nil).Hinted {
+	markedNotDone := reflect.DeepEqual(err, dedupe.NotDone(errors.Unwrap(err)))
+	if !markedNotDone || status.Code(err) != codes.Aborted || !hasRetryDelay(err) {
 		t.Errorf("a plain failure gave %v, want Aborted with a hint that is marked NotDone", err)
 	}
 	doubt := chargeFailed(t.Context(), errors.Join(ledger.ErrInDoubt, cause))
-	if effect.MarkOf(doubt) != effect.Unmarked || status.Code(doubt) != codes.Unavailable {
+	if errors.Unwrap(doubt) != nil || status.Code(doubt) != codes.Unavailable { // Every mark wraps its error.
 		t.Errorf("a failure in doubt gave %v, want Unavailable with no mark", doubt)
 	}
 	if strings.Contains(err.Error()+doubt.Error(), cause.Error()) {
 		t.Error("the cause reaches the client")
 	}
+}
+
+func hasRetryDelay(err error) bool {
+	return slices.ContainsFunc(status.Convert(err).Details(), func(detail any) bool {
+		info, ok := detail.(*errdetails.RetryInfo)
+		return ok && info.GetRetryDelay().AsDuration() > 0
+	})
 }

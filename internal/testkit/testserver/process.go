@@ -108,7 +108,7 @@ func find(program string) (string, error) {
 			return paths[len(paths)-1], nil
 		}
 	}
-	return "", fmt.Errorf("%s is not installed: run `make servers`", program)
+	return "", fmt.Errorf("%s is not installed: run `scripts/install-servers %[1]s`", program)
 }
 
 func (p *Process) prepare(command ...string) *exec.Cmd {

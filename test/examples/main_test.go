@@ -22,13 +22,17 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/grpcguard/grpcguard/examples/internal/defaults"
-	"github.com/grpcguard/grpcguard/examples/internal/serverproc"
+	"github.com/grpcguard/grpcguard/examples/serverproc"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 )
 
 // patience bounds every wait. Only a failing test reaches it.
 const patience = 90 * time.Second
+
+const root = "../.."
+
+// A server that is given no accounts has this one.
+const demoAccount, demoKey = "demo", "demo-key"
 
 var buildFlags []string
 
@@ -43,8 +47,8 @@ func buildAndRun(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	build := exec.Command("go", slices.Concat([]string{"build", "-o", bin}, buildFlags, []string{"./payment-server", "./payment-client"})...)
-	build.Stderr = os.Stderr
+	build := exec.Command("go", slices.Concat([]string{"build", "-o", bin}, buildFlags, []string{"./examples/payment-server", "./examples/payment-client"})...)
+	build.Dir, build.Stderr = root, os.Stderr
 	if err = errors.Join(
 		build.Run(),
 		os.Setenv("PATH", bin+string(os.PathListSeparator)+os.Getenv("PATH")),
@@ -61,8 +65,8 @@ func buildAndRun(m *testing.M) error {
 // dependOnSources keeps go test from reusing a cached result after the programs change.
 // It knows only of the folders and files that a test has read.
 var dependOnSources = sync.OnceValue(func() error {
-	return filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && path != ".." && strings.HasPrefix(entry.Name(), ".") {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != root && strings.HasPrefix(entry.Name(), ".") {
 			return filepath.SkipDir
 		}
 		return err
@@ -120,7 +124,7 @@ func startWithKeys(t *testing.T, apiKeys string, flags ...string) *server {
 
 func startAs(t *testing.T, cfg serverproc.Config, flags ...string) *server {
 	t.Helper()
-	s := &server{t: t, ctx: as(testContext(t), defaults.APIKey)}
+	s := &server{t: t, ctx: as(testContext(t), demoKey)}
 	s.adopt(cfg.Start(s.ctx, flags...))
 	return s
 }

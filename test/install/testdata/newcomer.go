@@ -1,4 +1,4 @@
-// This is the program of the new module in test-install. It sets both presets up as the README does.
+// This is the program of the new module that `make test-install` creates. It sets both presets up as the README does.
 package main
 
 import (

@@ -4,6 +4,7 @@ package examples_test
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"net"
 	"path/filepath"
@@ -18,9 +19,8 @@ import (
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
+	_ "modernc.org/sqlite"
 
-	"github.com/grpcguard/grpcguard/examples/internal/defaults"
-	"github.com/grpcguard/grpcguard/examples/internal/ledger"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/internal/refusal"
@@ -75,7 +75,7 @@ func (s *countingService) Charge(context.Context, *paymentv1.ChargeRequest) (*pa
 
 func TestSurvivorWithNoRecoveryRunsNothingAgain(t *testing.T) {
 	onBothStores(t, func(t *testing.T, f *fleet) {
-		account := func(context.Context) (string, error) { return defaults.Account, nil }
+		account := func(context.Context) (string, error) { return demoAccount, nil }
 		guard, err := interceptors.NewServer(f.openStore(), account, interceptors.ServerConfig{})
 		must(t, err)
 		defer func() { must(t, guard.Close()) }()
@@ -116,13 +116,11 @@ func TestPausedReplicaWakesAfterATakeover(t *testing.T) {
 		late.Go(func() { lateCharge, _ = paused.charge(paused.ctx, "k", request()) }) // It may also be told to retry.
 		paused.awaitCharges(1)
 
-		// Find waits for the ledger's write lock, which the replica must not be paused with.
-		book, err := ledger.Open(other.ctx, filepath.Join(f.servers.Data, "ledger.db"))
+		// Wait until the ledger's write lock is free. A replica that was paused with it would block the takeover.
+		ledger, err := sql.Open("sqlite", filepath.Join(f.servers.Data, "ledger.db"))
 		must(t, err)
-		if _, err := book.Find(other.ctx, ledger.Payment{}); !errors.Is(err, ledger.ErrNotFound) {
-			t.Fatal(err)
-		}
-		must(t, book.Close())
+		_, err = ledger.ExecContext(other.ctx, "PRAGMA busy_timeout = 60000; BEGIN IMMEDIATE; COMMIT")
+		must(t, errors.Join(err, ledger.Close()))
 
 		must(t, paused.Signal(syscall.SIGSTOP))
 		id := other.chargeOnceItCan(refusal.KeyInProgress)
@@ -156,17 +154,6 @@ func TestServiceResumesAfterAStoreOutage(t *testing.T) {
 			lacks(t, s.Log(), testserver.PostgresPassword, redisPassword)
 		}
 	})
-}
-
-func TestReplicasBehindPgBouncer(t *testing.T) {
-	t.Parallel()
-	bouncer := testserver.For(t, testserver.For(t, testserver.StartPostgres).StartBouncer)
-	f := newFleet(t, bouncer.Process, strings.TrimSuffix(bouncer.URL("postgres"), "?sslmode=disable"))
-	a, b := f.replica(), f.replica()
-	onA, onB := dialDefault(t, a.Addr).chargeOrders(a.ctx), dialDefault(t, b.Addr).chargeOrders(b.ctx)
-	a.wantLedger(chargeIDs(t, onA()))
-	b.wantLedger(chargeIDs(t, onB()))
-	lacks(t, a.Log()+b.Log(), "SQLSTATE")
 }
 
 // It runs alone, since a Redis that is starved of CPU counts as down.

@@ -18,7 +18,6 @@ import (
 	"google.golang.org/grpc/resolver"
 	"google.golang.org/grpc/resolver/manual"
 
-	"github.com/grpcguard/grpcguard/examples/internal/defaults"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
@@ -33,6 +32,9 @@ const (
 	// replayEvery picks the acknowledged orders that are sent again at the end, to show that their records lasted.
 	replayEvery = 20
 	settleTime  = time.Minute
+
+	// demoKey opens the one account of a server that is given none.
+	demoKey = "demo-key"
 )
 
 // shop is the callers: many default clients, each with its own connections and retry budget.
@@ -176,7 +178,7 @@ func (s *shop) settle(ctx context.Context, orders []*order) {
 
 // charge is one call, with as many attempts as the default client cares to make.
 func (o *order) charge(ctx context.Context, conn *grpc.ClientConn, timeout time.Duration, opts ...grpc.CallOption) answer {
-	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+defaults.APIKey), timeout)
+	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+demoKey), timeout)
 	defer cancel()
 	req := &paymentv1.ChargeRequest{AmountMinor: 1000, Currency: "USD", Card: tokens[o.card], Labels: map[string]string{orderLabel: o.name}}
 	if o.key != "" {

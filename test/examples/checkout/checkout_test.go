@@ -183,9 +183,9 @@ func TestARefusalFromBillingIsNoDecline(t *testing.T) {
 }
 
 func TestTheManualShowsThisCode(t *testing.T) {
-	source, err := os.ReadFile("checkout.go")
+	source, err := os.ReadFile("../../../examples/checkout/checkout.go")
 	must(t, err)
-	page, err := os.ReadFile("../../docs/recipes.md")
+	page, err := os.ReadFile("../../../docs/recipes.md")
 	must(t, err)
 	_, code, found := strings.Cut(string(source), "\n)\n\n") // All that follows the imports.
 	if !found || !strings.Contains(string(page), "```go\n"+code+"```\n") {

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/grpcguard/grpcguard/examples/internal/serverproc"
+	"github.com/grpcguard/grpcguard/examples/serverproc"
 )
 
 const (

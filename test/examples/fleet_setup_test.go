@@ -21,7 +21,7 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/dedupe/pgstore"
 	"github.com/grpcguard/grpcguard/dedupe/redisstore"
-	"github.com/grpcguard/grpcguard/examples/internal/serverproc"
+	"github.com/grpcguard/grpcguard/examples/serverproc"
 	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/retry"

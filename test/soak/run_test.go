@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 func short(t *testing.T, stores []storeKind) config {
 	t.Helper()
 	// The server is built, not imported. Reading its folder keeps go test from caching a result past a change to it.
-	if _, err := os.ReadDir("../payment-server"); err != nil {
+	if _, err := os.ReadDir("../../examples/payment-server"); err != nil {
 		t.Fatal(err)
 	}
 	return config{server: serverBinary, seed: 1, overtime: 2 * time.Minute, lease: 400 * time.Millisecond, orders: 500, stores: stores, out: t.Output()}

@@ -4,14 +4,15 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
 
-	"github.com/grpcguard/grpcguard/examples/internal/defaults"
-	"github.com/grpcguard/grpcguard/examples/internal/ledger"
+	_ "modernc.org/sqlite" // The ledger's driver.
+
 	"github.com/grpcguard/grpcguard/internal/refusal"
 )
 
@@ -35,22 +36,27 @@ type audit struct {
 	broken                              map[error][]string // Each breach's cases.
 }
 
-// readLedger returns the ids of each order's charges, from the file itself.
+// readLedger returns the ids of each order's charges. It reads the file itself, so that it need not trust the server's code.
 func readLedger(ctx context.Context, data string) (_ map[string][]string, err error) {
-	book, err := ledger.Open(ctx, filepath.Join(data, "ledger.db"))
+	ledger, err := sql.Open("sqlite", filepath.Join(data, "ledger.db"))
 	if err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, book.Close()) }()
+	defer func() { err = errors.Join(err, ledger.Close()) }()
+	rows, err := ledger.QueryContext(ctx, "SELECT id, coalesce(labels ->> ?, '') FROM charges ORDER BY seq", orderLabel)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
 	charged := map[string][]string{}
-	for charge, err := range book.List(ctx, defaults.Account) {
-		if err != nil {
+	for rows.Next() {
+		var id, name string
+		if err := rows.Scan(&id, &name); err != nil {
 			return nil, err
 		}
-		name := charge.Labels[orderLabel]
-		charged[name] = append(charged[name], charge.ID)
+		charged[name] = append(charged[name], id)
 	}
-	return charged, nil
+	return charged, rows.Err()
 }
 
 func newAudit(orders []*order, charged map[string][]string) audit {

@@ -1,4 +1,5 @@
 // Package serverproc runs the real payment-server as a child process, for the demo and the tests.
+// It belongs to the example, and is no part of the library's API.
 package serverproc
 
 import (

@@ -83,7 +83,7 @@ func TestEveryDocumentedAlertHasItsMetrics(t *testing.T) {
 	metrics += s.scrape()
 	lacks(t, metrics, account, apiKey, key)
 
-	page, err := os.ReadFile("../docs/operations.md")
+	page, err := os.ReadFile("../../docs/operations.md")
 	must(t, err)
 	_, alerts, _ := strings.Cut(string(page), "```yaml")
 	alerts, _, _ = strings.Cut(alerts, "```")
