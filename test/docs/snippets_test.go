@@ -16,6 +16,8 @@ import (
 	"testing"
 )
 
+const preludePath = "testdata/prelude.go"
+
 // unused matches the errors that come only of a snippet's being an excerpt.
 var unused = regexp.MustCompile(`declared and not used|imported (as \w+ )?and not used`)
 
@@ -27,9 +29,8 @@ type compiler struct {
 	importer types.Importer
 }
 
-func newCompiler(t *testing.T) *compiler {
+func newCompiler(t *testing.T, source page) *compiler {
 	t.Helper()
-	source := read(t, "testdata/prelude.go")
 	c := &compiler{files: token.NewFileSet()}
 	var err error
 	if c.prelude, err = parser.ParseFile(c.files, source.path, source.text, 0); err != nil {
@@ -96,10 +97,14 @@ func (c *compiler) parse(code string) (*ast.File, error) {
 	return nil, errors.Join(errs...)
 }
 
-func TestGoSnippetsCompile(t *testing.T) {
-	c := newCompiler(t)
+func TestGoSnippetsCompile(t *testing.T) { compileAll(t, read(t, preludePath), manual(t)) }
+
+// compileAll checks every Go snippet of the pages.
+func compileAll(t *testing.T, prelude page, pages []page) {
+	t.Helper()
+	c := newCompiler(t, prelude)
 	count := 0
-	for _, p := range manual(t) {
+	for _, p := range pages {
 		for _, s := range p.goSnippets() {
 			count++
 			if err := c.compile(p.path, s); err != nil {
@@ -114,7 +119,7 @@ func TestGoSnippetsCompile(t *testing.T) {
 }
 
 func TestWrongSnippetsDoNotCompile(t *testing.T) {
-	c := newCompiler(t)
+	c := newCompiler(t, read(t, preludePath))
 	for code, want := range map[string]string{
 		"guard.Shut()\n":                       "guard.Shut undefined",
 		"Rules: 5,\n":                          "cannot use 5",
