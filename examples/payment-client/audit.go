@@ -6,7 +6,9 @@ import (
 	"slices"
 )
 
-// audit compares what the client was told with what the ledger holds.
+// audit compares what the client was told with what the ledger holds. An acknowledged order must
+// have exactly its charge, and one that was "not charged" must have none. One that "may have been
+// charged" can have one or none, since its handler may still be running when the ledger is read.
 type audit struct {
 	orders, charges int
 	doubled         int // orders with more than one charge

@@ -28,6 +28,7 @@ const (
 
 // serveMetrics serves at /metrics all that the observer is told, until stop.
 // With no address there is no observer, and the guards record nothing.
+// The endpoint needs no API key, since no metric names an account or an idempotency key.
 func serveMetrics(addr *net.TCPAddr) (_ observe.Observer, stop func() error, _ error) {
 	if addr == nil {
 		return nil, func() error { return nil }, nil

@@ -2,7 +2,20 @@
 
 // Command soak charges orders through real payment servers on each durable store, while it
 // kills, pauses and disconnects them. Then it compares the ledger with what every caller
-// was told. Run it with `make soak`; docs/soak.md has the method.
+// was told. Run it with `make soak`; docs/soak.md says what a run checks.
+//
+// Each store has three replicas, one ledger, and 24 default clients through which 192 buyers
+// order. A quarter of the orders go through two clients at once, and a quarter let the client
+// make up the key. The card is declined in 2% of them. In another 5% the processor takes the
+// money and then fails, so that only recovery can acknowledge the order. Deadlines run from
+// under 40 ms to 20 leases.
+//
+// A buyer who is told "may have run" asks again through any client, up to four calls in all.
+// One who is told "did not run" stops, so that the ledger can show whether that was true.
+// After the faults, buyers ask again about each unknown order and a sample of the acknowledged.
+//
+// The package's tests play each kind of fault once. One of them switches deduplication off, by
+// giving each attempt a fresh key, and requires the run to fail with double charges.
 package main
 
 import (
