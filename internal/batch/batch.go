@@ -1,8 +1,11 @@
-// Package batch lets concurrent steps share a round trip or an fsync.
+// Package batch lets concurrent operations on a store share one round trip or one fsync, as a
+// database's group commit does. Those costs dominate a small operation, so under load a store
+// serves several times as many calls. docs/performance.md has the figures.
 //
-// There is no timer. A step that finds a lane free is sent at once, on its caller's
-// goroutine, and the steps that queue meanwhile go together as the next batch. So a lone
-// caller never waits, and batches grow with load.
+// A step is one caller's operation, and a lane is the right to have one batch in flight. A step that
+// finds a lane free is sent at once, on its caller's goroutine. The steps that queue meanwhile go
+// together as the next batch. There is no timer, so a lone caller never waits for company, and
+// batches grow with load.
 package batch
 
 import (
@@ -15,6 +18,7 @@ import (
 )
 
 const (
+	// maxQueue is how many steps may wait for a lane.
 	maxQueue = 1 << 16
 	// A batch ends at this many steps, or with the step that takes it past this many bytes.
 	maxSteps = 512
@@ -46,10 +50,10 @@ type Config[In, Out any] struct {
 	Lanes int
 	// Timeout limits each Flush.
 	Timeout time.Duration
-	// Size, if set, returns the bytes that a step carries.
+	// Size, if set, returns the bytes that a step carries, so that a batch of large steps can be cut short.
 	Size func(*In) int
-	// Separable, if set, reports whether an error from Flush may be the fault of one step.
-	// The batch is then sent again in halves, so its steps must be safe to repeat.
+	// Separable, if set, reports whether an error from Flush may be the fault of one step. The
+	// batch is then sent again in halves, until only that step fails. Steps must be safe to repeat.
 	Separable func(error) bool
 }
 
@@ -98,7 +102,8 @@ func (b *Batcher[In, Out]) Close() {
 	b.lanes.Wait()
 }
 
-// admit gives a step a lane of its own, or else queues it.
+// admit takes a free lane for the step and reports true: its caller must then send it. If no lane
+// is free, it queues the step.
 func (b *Batcher[In, Out]) admit(step *Step[In, Out]) (leads bool, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -117,21 +122,24 @@ func (b *Batcher[In, Out]) admit(step *Step[In, Out]) (leads bool, err error) {
 	return false, nil
 }
 
-// handOver passes a caller's lane to a goroutine, if steps have queued behind it.
+// handOver ends a caller's use of its lane. If steps have queued meanwhile, a new goroutine takes
+// over the lane to send them, so that the caller can return.
 func (b *Batcher[In, Out]) handOver() {
 	if steps := b.next(); steps != nil {
 		go b.drain(steps)
 	}
 }
 
+// drain sends batches on one lane until the queue is empty.
 func (b *Batcher[In, Out]) drain(steps []*Step[In, Out]) {
 	for ; steps != nil; steps = b.next() {
 		b.settle(steps)
-		runtime.Gosched() // The callers just woken often have another step to add.
+		runtime.Gosched() // Let the woken callers run. They often have another step, which can join the next batch.
 	}
 }
 
-// next takes a batch from the queue. If there is none, it frees the lane.
+// next takes a batch from the queue, dropping the steps whose callers have left. If there is none,
+// it frees the lane and returns nil.
 func (b *Batcher[In, Out]) next() (steps []*Step[In, Out]) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -160,8 +168,8 @@ func (b *Batcher[In, Out]) next() (steps []*Step[In, Out]) {
 	return steps
 }
 
-// settle sends queued steps and wakes their callers. Each half of a failed batch is
-// answered as soon as it is settled, and is not sent again for callers who have left.
+// settle sends a batch and wakes its callers. After a Separable error it settles each half in turn,
+// without the steps whose callers have left, so that one bad step does not fail the others.
 func (b *Batcher[In, Out]) settle(steps []*Step[In, Out]) {
 	if len(steps) == 0 {
 		return
@@ -181,8 +189,10 @@ func (b *Batcher[In, Out]) settle(steps []*Step[In, Out]) {
 	}
 }
 
+// abandoned reports whether the step's caller has stopped waiting.
 func (s *Step[In, Out]) abandoned() bool { return s.ctx.Err() != nil }
 
+// flush calls Flush within the Timeout, and copies an error from it to every step.
 func (b *Batcher[In, Out]) flush(ctx context.Context, steps []*Step[In, Out]) error {
 	if deadline, ok := ctx.Deadline(); !ok || time.Until(deadline) > b.cfg.Timeout {
 		var cancel context.CancelFunc

@@ -26,9 +26,11 @@ type Call struct {
 	Keys, Args []string
 }
 
-// Run pipelines the calls, and then any plain commands, and returns their results in order. A call that finds the
-// server's script cache empty, as after a restart or a failover, has not run, and is sent
-// again with its source. Nothing else is resent here.
+// Run sends the calls, and then any plain commands, in one pipeline, and returns their results in order.
+//
+// A script is sent by its digest (EVALSHA). After a restart or a failover the server may not know
+// it, and answers NOSCRIPT without running it. Only such calls are sent again, with their source.
+// They then run after the rest of the pipeline, including the plain commands.
 func Run(ctx context.Context, client rueidis.Client, calls []Call, plain ...rueidis.Completed) []rueidis.RedisResult {
 	if len(calls)+len(plain) == 0 {
 		return nil
@@ -56,17 +58,18 @@ func Run(ctx context.Context, client rueidis.Client, calls []Call, plain ...ruei
 	return results
 }
 
-// KeysPerCall returns how many unrelated keys one call may name: one on a cluster, where they lie in different slots.
+// KeysPerCall returns how many unrelated keys one call may name. On a cluster that is one, because
+// the keys of a script must share a slot.
 func KeysPerCall(client rueidis.Client) int {
 	if client.Mode() == rueidis.ClientModeCluster {
 		return 1
 	}
-	return 128 // Redis serves nobody else while a script runs.
+	return 128 // Redis serves nobody else while a script runs, so each run is kept short.
 }
 
-// Lanes returns how many batches to keep in flight. With two, one is prepared while the server
-// runs the other. On a cluster each step goes alone, so that a stalled node delays only its own
-// keys, and the client pipelines the steps that go to one node.
+// Lanes returns how many batches to keep in flight, for batch.Config. With two, one is prepared
+// while the server runs the other. On a cluster the number is so high that every step is sent alone.
+// A stalled node then delays only its own keys, and the client still pipelines the steps for each node.
 func Lanes(client rueidis.Client) int {
 	if client.Mode() == rueidis.ClientModeCluster {
 		return 1 << 16
@@ -74,7 +77,8 @@ func Lanes(client rueidis.Client) int {
 	return 2
 }
 
-// CheckPrefix accepts a key prefix that can neither choose a cluster slot nor act as a pattern.
+// CheckPrefix returns an error unless a key prefix has only plain characters. Braces would make a
+// hash tag, which puts every key in one cluster slot, and characters such as * are special in a SCAN pattern.
 func CheckPrefix(prefix string) error {
 	if strings.Trim(prefix, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:_.-/") != "" {
 		return fmt.Errorf("Config.Prefix may hold only letters, digits and any of :_.-/ but is %q", prefix)
