@@ -13,21 +13,23 @@ import (
 	"github.com/grpcguard/grpcguard/limiter/internal/turns"
 )
 
-// buckets is the [backend.Buckets] of one rule.
+// buckets is the [backend.Buckets] of one tier of a rule, in Redis.
 type buckets struct {
 	backend.Rule
 	store  *Store
-	local  backend.Buckets
-	opened time.Time
+	local  backend.Buckets // decides while Redis is down
+	opened time.Time       // when this process got the limit; the script applies a changed one from then
 }
 
-// bucket is one key under one rule. Its id is a hash, so that a caller's text
-// sets neither a key's length nor its hash tag.
+// A bucket names one key of one rule. Its id is a hash, so that a caller's name can neither make
+// the Redis key long nor choose its cluster slot with a {hash tag}.
 type bucket struct {
 	rule *buckets
 	id   [16]byte
 }
 
+// bucket hashes the rule and the key. Each string is preceded by its length, so that different
+// keys never give the same text. The result is stored in Redis, so it must not change within a format.
 func (b *buckets) bucket(key backend.Key) bucket {
 	text := strconv.AppendBool(append(make([]byte, 0, 256), byte(b.Scope)), key.Anonymous)
 	for _, part := range [...]string{b.Name, key.Tier, key.Caller, key.Method} {
@@ -69,7 +71,8 @@ func (b *buckets) ask(ctx context.Context, take request) (answer, error) {
 	case err == nil:
 		return a, nil
 	case b.store.cfg.FailClosed:
-		return answer{}, fmt.Errorf("%w: %s", limiter.ErrStoreUnavailable, err.Error()) // Its timeout is not the caller's.
+		// The cause is not wrapped, so that a timeout of Redis can't be mistaken for the caller's own deadline.
+		return answer{}, fmt.Errorf("%w: %s", limiter.ErrStoreUnavailable, err.Error())
 	}
 	return answer{Decision: backend.Decision{FellBack: true}}, nil
 }

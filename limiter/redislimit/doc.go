@@ -7,9 +7,23 @@
 // bucket if they use the same prefix, and a rule of the same name and scope.
 // A bucket keeps its tokens when the rule's limit changes.
 //
-// Concurrent takes share round trips. A take whose context has already ended
-// returns its error. One that has begun runs to its answer, which takes at most
-// about twice [Config.Timeout], so that no token is taken without a receipt.
+// # Round trips
+//
+// One Lua script runs the takes and the refunds. Concurrent takes are batched into one round trip,
+// and those on one bucket share a single read and write of its key. That lets one Redis serve
+// several times as many takes as a round trip for each would, above all on a busy bucket. A lone
+// take is sent at once.
+//
+// A take whose context has already ended returns the context's error. One that has begun waits for
+// its answer even if the context ends, because tokens taken unknown to the caller could not be
+// refunded. That wait is at most about twice [Config.Timeout].
+//
+// # Changing a limit
+//
+// During a roll-out, processes with the old and the new limit share one bucket, and callers get a
+// limit between the two. The exact bound is that the larger burst is handed out no faster than its
+// own limit refills it. A bucket that nobody touches expires when the limits that it was used
+// under would have filled it, and is then full under any limit.
 //
 // # Outages
 //

@@ -10,8 +10,9 @@ import (
 
 const probeInterval = 250 * time.Millisecond
 
-// beginOutage keeps takes away from Redis until the buckets that failed can be written again.
-// A PING would not do: it succeeds on a server that is full or read-only, and on another node of a cluster.
+// beginOutage keeps takes away from Redis, and starts probing unless an outage is already under way.
+// A probe runs the script, with no takes, on the buckets that failed. A PING would not do, since it
+// succeeds on a server that is full or read-only, and on a healthy node of a broken cluster.
 func (s *Store) beginOutage(cause error, failed []group) {
 	if !s.outage.CompareAndSwap(nil, &cause) {
 		return
@@ -23,6 +24,7 @@ func (s *Store) beginOutage(cause error, failed []group) {
 	s.background.Go(func() { s.awaitRecovery(cause, probe) })
 }
 
+// awaitRecovery sends the probe until it succeeds, which ends the outage, or until the Store is closed.
 func (s *Store) awaitRecovery(err error, probe []group) {
 	start := time.Now()
 	for err != nil && s.closing.Err() == nil {
@@ -41,6 +43,7 @@ func (s *Store) awaitRecovery(err error, probe []group) {
 	}
 }
 
+// report logs that Redis can't be used, and what happens to calls meanwhile.
 func (s *Store) report(cause error) {
 	message := "redislimit: Redis is unavailable, so this process applies the limits on its own"
 	if s.cfg.FailClosed {

@@ -21,20 +21,23 @@ var source string
 
 var script = redisscript.New(source)
 
-// format follows the prefix in every key. It changes with the layout of a stored bucket.
+// format is the version of a stored bucket's layout. It follows the prefix in every key, so that
+// processes with different layouts never read each other's buckets.
 const format = "v1:"
 
-// wantsNoTurn, as a request's patience, keeps a refused take out of the line.
+// wantsNoTurn is the patience of a take that, if it is refused, should not join the line of callers
+// who will come back. The script treats any negative patience so.
 const wantsNoTurn = -time.Second
 
 // A request is a take or, if it has a receipt, a refund.
 type request struct {
 	bucket
 	cost     int
-	patience time.Duration // until the caller's deadline
+	patience time.Duration // the time left until the caller's deadline, or wantsNoTurn
 	receipt  backend.Receipt
 }
 
+// An answer is the script's decision on a request, with a receipt if tokens were taken.
 type answer struct {
 	backend.Decision
 	receipt backend.Receipt
@@ -48,6 +51,7 @@ type group struct {
 	steps []*step
 }
 
+// groupByBucket groups the steps of a batch, and keeps their order within each bucket.
 func groupByBucket(steps []*step) []group {
 	groups := make([]group, 0, len(steps))
 	index := make(map[bucket]int, len(steps))
@@ -56,14 +60,20 @@ func groupByBucket(steps []*step) []group {
 			groups[g].steps = append(groups[g].steps, s)
 		} else {
 			index[s.In.bucket] = len(groups)
+			// The slice borrows from steps to save an allocation. Its capacity is 1, so an append copies it.
 			groups = append(groups, group{s.In.bucket, steps[i : i+1 : i+1]})
 		}
 	}
 	return groups
 }
 
-// encode writes the script's argument as little-endian doubles, with times in microseconds:
-// the constants of hints, then for each key its limit and its steps.
+// encode builds one call of the script. Its one argument is a run of little-endian doubles, with
+// times in microseconds:
+//
+//   - once: MaxHint, NoShow and Lateness
+//   - for each key: the rate, the burst, the age of that limit, and the number of steps
+//   - after each key, for each of its steps: the cost, the patience, and the Time and Mark of the
+//     receipt, which are 0 for a take
 func encode(prefix string, groups []group) redisscript.Call {
 	keys := make([]string, len(groups))
 	arg := appendDoubles(make([]byte, 0, 24+64*len(groups)), micros(turns.MaxHint), micros(turns.NoShow), micros(turns.Lateness))
@@ -78,11 +88,12 @@ func encode(prefix string, groups []group) redisscript.Call {
 	return redisscript.Call{Script: script, Keys: keys, Args: []string{rueidis.BinaryString(arg)}}
 }
 
-// The reply is the time as a double, then for each step one of these bytes and a double.
+// The script's reply is the server's time as a double. Then, for each step, come one of these
+// bytes and a double.
 const (
-	done   = iota // with the receipt's mark
-	turn          // with the wait until the caller's turn
-	noTurn        // with the wait until the tokens arrive
+	done   = iota // admitted or refunded; the double is the Mark of a take's receipt
+	turn          // refused; the double is the wait until the caller's turn
+	noTurn        // refused and not put in line; the double is the wait until the tokens arrive
 
 	timeSize, answerSize = 8, 9
 )

@@ -25,10 +25,10 @@ const (
 	defaultPrefix  = "grpcguard:limit:"
 	defaultTimeout = 250 * time.Millisecond
 
-	// lanes lets one batch be prepared while Redis runs another.
+	// lanes is how many batches may be in flight. With two, one is prepared while Redis runs the other.
 	lanes = 2
-	// grace is how long a round trip goes on after its callers have left. rueidis may close
-	// a connection whose deadline passes, and the client may have other users.
+	// grace is how long a round trip may go on after Config.Timeout has released its callers.
+	// rueidis may close a connection when a deadline passes, which would hurt the client's other users.
 	grace = 2 * time.Second
 	// maxBurst is the most tokens that Lua's doubles count exactly.
 	maxBurst int64 = 1 << 53
@@ -55,8 +55,8 @@ type Store struct {
 	warn    *warn.Logger
 	batcher *batch.Batcher[request, answer]
 
-	outage     atomic.Pointer[error] // its cause; nil while Redis is up
-	closing    context.Context
+	outage     atomic.Pointer[error] // the error that began the outage; nil while Redis is up
+	closing    context.Context       // ends at Close, which calls stop
 	stop       context.CancelFunc
 	background sync.WaitGroup
 }
@@ -95,7 +95,8 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// do takes no context, so that no caller's cancellation can pass for an outage.
+// do sends one request in a batch, or fails at once during an outage. It does not use the caller's
+// context, because a cancelled call would then look like a failure of Redis and begin an outage.
 func (s *Store) do(r request) (answer, error) {
 	if cause := s.outage.Load(); cause != nil {
 		return answer{}, *cause
@@ -107,9 +108,10 @@ func (s *Store) do(r request) (answer, error) {
 	return a, err
 }
 
+// flush sends one batch. Any error begins an outage.
 func (s *Store) flush(ctx context.Context, steps []*step) error {
 	if cause := s.outage.Load(); cause != nil {
-		return *cause // These steps queued behind the batch that found it.
+		return *cause // The outage began while these steps were queued.
 	}
 	groups := groupByBucket(steps)
 	err := s.send(ctx, groups)
@@ -126,7 +128,8 @@ func (s *Store) send(ctx context.Context, groups []group) error {
 	for i, chunk := range chunks {
 		calls[i] = encode(s.cfg.Prefix, chunk)
 	}
-	// rueidis ignores a context while it waits for another user's dial.
+	// The round trip has its own goroutine, because rueidis can block past a deadline: it ignores
+	// the context while it waits for a connection that another goroutine is dialling.
 	replied := make(chan []rueidis.RedisResult, 1)
 	s.background.Go(func() {
 		trip, cancel := context.WithTimeout(s.closing, s.cfg.Timeout+grace)
