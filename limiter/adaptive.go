@@ -5,7 +5,8 @@ import (
 	"time"
 )
 
-// DefaultMaxInFlight suits an adaptive limit that only memory needs to bound.
+// DefaultMaxInFlight is a ceiling for an adaptive limit, for when the server's capacity is unknown.
+// It is meant only to bound memory.
 const DefaultMaxInFlight = 10_000
 
 const (

@@ -15,14 +15,17 @@ import (
 type Bucket struct {
 	meter meter
 	epoch time.Time
-	// front is held by the one waiter that watches the clock. The rest queue for
-	// it, so a crowd does not wake for every token, and one that leaves leaves no gap.
+	// front is a lock, held by the one caller of Wait that sleeps until tokens are due. The others
+	// queue for it. So a crowd does not wake for every token, and because waiters reserve
+	// nothing, one that gives up leaves nothing to undo.
 	front chan struct{}
-	_     cacheLine // admitted takes write state, and seldom the rest
+	_     cacheLine
 	state state
 	_     cacheLine
 }
 
+// cacheLine is padding. It keeps a field that is often written from sharing a CPU cache line
+// with fields that every core reads (false sharing).
 type cacheLine [64]byte
 
 // NewBucket returns a full bucket.
@@ -40,8 +43,8 @@ func (b *Bucket) Allow() bool {
 	return ok
 }
 
-// AllowAt takes n tokens if the bucket holds them at the given time, counted
-// from its creation. A time older than an earlier one earns no refill.
+// AllowAt takes n tokens if the bucket holds them at the given time, counted from its creation.
+// Times may come out of order: going back in time earns no tokens.
 func (b *Bucket) AllowAt(elapsed time.Duration, n int) (bool, error) {
 	cost, err := b.meter.cost(n)
 	if err != nil {
@@ -51,18 +54,18 @@ func (b *Bucket) AllowAt(elapsed time.Duration, n int) (bool, error) {
 	return ok, nil
 }
 
-// Take takes n tokens, or gives the caller its turn to come back. It never
-// blocks, and reads only the deadline from ctx: a turn past it delays nobody.
+// Take takes n tokens, or else tells the caller when to come back. It never blocks.
+// It reads only the deadline from ctx, so that a caller who can't wait for its turn delays nobody.
 func (b *Bucket) Take(ctx context.Context, n int) (Decision, error) {
 	cost, err := b.meter.cost(n)
 	if err != nil {
 		return Decision{}, err
 	}
-	now, full, ok := b.take(cost)
+	now, fullAt, ok := b.take(cost)
 	if ok {
 		return Decision{OK: true}, nil
 	}
-	return Decision{RetryAfter: b.state.hint(ctx, &b.meter, now, full, cost)}, nil
+	return Decision{RetryAfter: b.state.hint(ctx, &b.meter, now, fullAt, cost)}, nil
 }
 
 // Delay returns how long until n tokens are there, if nobody else takes any.
@@ -76,7 +79,7 @@ func (b *Bucket) Delay(n int) (time.Duration, error) {
 
 func (b *Bucket) delay(cost uint64) time.Duration {
 	m := &b.meter
-	return m.duration(minus(b.state.full.Load()+cost, m.since(b.epoch)+m.capacity))
+	return m.duration(minus(b.state.fullAt.Load()+cost, m.since(b.epoch)+m.capacity))
 }
 
 // Wait blocks until it has taken n tokens or ctx ends. If the tokens can't
@@ -97,8 +100,8 @@ func (b *Bucket) Wait(ctx context.Context, n int) error {
 	return err
 }
 
-// takeInTurn queues for the front, sleeps until the tokens are due, and tries once.
-// A waiter that others keep beating to the tokens thus holds up nobody for long.
+// takeInTurn queues for b.front, sleeps until the tokens are due, and tries once. Callers of Allow
+// or Take may get the tokens first. The waiter then queues again, so it does not hold up the others.
 func (b *Bucket) takeInTurn(ctx context.Context, cost uint64) (ok bool, err error) {
 	if outlasts(ctx, b.delay(cost)) {
 		return false, context.DeadlineExceeded
@@ -122,8 +125,8 @@ func (b *Bucket) takeInTurn(ctx context.Context, cost uint64) (ok bool, err erro
 	}
 }
 
-func (b *Bucket) take(cost uint64) (now, full uint64, ok bool) {
-	return b.state.takeSince(&b.meter, b.epoch, b.meter.since(b.epoch), cost)
+func (b *Bucket) take(cost uint64) (now, fullAt uint64, ok bool) {
+	return b.state.takeNow(&b.meter, b.epoch, b.meter.since(b.epoch), cost)
 }
 
 // outlasts reports whether a wait of d would reach the deadline of ctx.

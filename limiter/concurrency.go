@@ -43,8 +43,9 @@ func (e *OverloadedError) Error() string {
 
 // ConcurrencyConfig configures [NewConcurrency].
 type ConcurrencyConfig struct {
-	// MaxQueue is how many callers may wait for a permit. Negative means none.
-	// Default: four times the limit, of which an adaptive limit uses what can drain in time.
+	// MaxQueue is how many callers may wait for a permit. Negative means none. Once an adaptive
+	// limit has found a bottleneck, it queues only what can be served within MaxWait.
+	// Default: four times the limit given to NewConcurrency.
 	MaxQueue int
 	// MaxWait is how long one may wait before it is shed. Default: 1 s.
 	MaxWait time.Duration
@@ -55,9 +56,12 @@ type ConcurrencyConfig struct {
 	MinInFlight int
 }
 
-// Concurrency is a weighted semaphore that sheds what it can't admit soon.
-// Waiters are served in order, so light work never starves heavy work. Only a long
-// queue at an adaptive limit's bottleneck is served newest first. Create one with [NewConcurrency].
+// Concurrency caps the work in flight. It is a weighted semaphore with a bounded queue, and it
+// refuses (sheds) the work that it can't admit soon. Create one with [NewConcurrency].
+//
+// Waiters are served in order of arrival, so light work never starves heavy work. The exception is
+// a long queue under an adaptive limit that has found a bottleneck, which is served newest first.
+// The package comment says how the adaptive limit works.
 type Concurrency struct {
 	ceiling  int
 	maxQueue int
@@ -194,7 +198,8 @@ func (c *Concurrency) wait(ctx context.Context, w *waiter, place *list.Element) 
 	return Permit{}, c.shed(w.weight, now)
 }
 
-// Close fails the queued and all later calls of Acquire. Permits stay valid.
+// Close makes the queued and all later calls of Acquire return [ErrClosed]. Permits that are
+// already held stay valid.
 func (c *Concurrency) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -211,7 +216,7 @@ func (c *Concurrency) Load() (inFlight, queued int) {
 	return c.held, c.queue.Len()
 }
 
-// Limit returns the weight that may run at once.
+// Limit returns the total weight that may run at once. An adaptive limit changes over time.
 func (c *Concurrency) Limit() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()

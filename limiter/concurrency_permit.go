@@ -2,7 +2,8 @@ package limiter
 
 import "time"
 
-// Permit is the right to run. Do not copy one that is still held.
+// Permit is the right to run one piece of work, from [Concurrency.Acquire] until [Permit.Release].
+// Do not copy one that is still held, since each copy could be released.
 type Permit struct {
 	from   *Concurrency
 	weight int
@@ -10,13 +11,13 @@ type Permit struct {
 	round  uint64 // the adaptive limit's round that follows it, or 0
 }
 
-// Outcome says what was done under a permit.
+// Outcome tells [Permit.Release] how the work ended, so that the limit can learn from its latency.
 type Outcome int
 
 const (
 	// Ran means that the work ran, whether or not it succeeded.
 	Ran Outcome = iota
-	// Skipped means that it did not, so the time held says nothing about load.
+	// Skipped means that the work did not run, so the time that the permit was held says nothing about load.
 	Skipped
 	// TimedOut means that a deadline cut the work short. An adaptive limit takes
 	// it for overload, unless the work had less time than it usually needs.
@@ -29,7 +30,7 @@ const (
 // Held reports whether the permit has been granted and not yet released.
 func (p *Permit) Held() bool { return p.from != nil }
 
-// Release gives the permit back. It does nothing if the permit is not held.
+// Release gives the permit back, and says how the work ended. It does nothing if the permit is not held.
 func (p *Permit) Release(outcome Outcome) {
 	c := p.from
 	if c == nil {

@@ -25,9 +25,9 @@ type KeyedConfig struct {
 
 // Keyed gives each key its own token bucket. Create one with [NewKeyed].
 //
-// A bucket that is full again is forgotten as new keys arrive. One that is not
-// full is never evicted, so a flood of keys refills nobody. Past the cap, new keys
-// share hashed overflow buckets: they may get less than their limit, never more.
+// A bucket that is full again is forgotten as new keys arrive. One that is not full is never
+// evicted, because its key would come back with a full bucket. Past [KeyedConfig.MaxKeys], new
+// keys share a fixed number of overflow buckets, so they may get less than their limit, never more.
 //
 // Keys are not kept, so their length costs no memory. They are told apart by a
 // 127-bit hash with a random seed.
@@ -37,7 +37,7 @@ type Keyed struct {
 	shards  []shard // a power of two of them
 	maxKeys int64
 	_       cacheLine
-	keys    atomic.Int64
+	keys    atomic.Int64 // how many have a bucket of their own, in all shards
 }
 
 // NewKeyed returns a limiter in which every key starts with a full bucket.
@@ -49,6 +49,7 @@ func NewKeyed(limit Limit, cfg KeyedConfig) (*Keyed, error) {
 	if err := setting.Default("MaxKeys", &cfg.MaxKeys, DefaultMaxKeys); err != nil {
 		return nil, fmt.Errorf("limiter: %w", err)
 	}
+	// The number of shards is rounded down to a power of two below, so that a mask can pick one.
 	shards := min(max(cfg.MaxKeys/keysPerShard, 1), maxShards)
 	k := &Keyed{
 		epoch:   time.Now(),
@@ -64,61 +65,59 @@ func NewKeyed(limit Limit, cfg KeyedConfig) (*Keyed, error) {
 
 // Allow takes one token from the key's bucket if there is one.
 func (k *Keyed) Allow(key string) bool {
-	id := k.identify(key)
-	sh, now := k.shard(id), time.Since(k.epoch)
-	for s := sh.find(id); ; s = nil {
-		s, m := k.locate(sh, id, s)
-		if _, full, ok := s.takeSince(m, k.epoch, m.ticks(now), m.token); full != moved {
-			return ok
-		}
-	}
+	d, _, _ := k.take(context.Background(), k.identify(key), 1, false) // One token fits any burst, so there is no error.
+	return d.OK
 }
 
 // Take is [Bucket.Take] on the key's bucket.
 func (k *Keyed) Take(ctx context.Context, key string, n int) (Decision, error) {
-	d, _, err := k.decide(ctx, k.identify(key), n, true)
+	d, _, err := k.take(ctx, k.identify(key), n, true)
 	return Decision(d), err
 }
 
 // Len returns how many keys have a bucket of their own.
 func (k *Keyed) Len() int { return int(k.keys.Load()) }
 
+// identify hashes a key. It sets the lowest bit of hi, because a zero there marks a free slot.
 func (k *Keyed) identify(key string) id {
 	return id{maphash.String(k.seeds[0], key) | 1, maphash.String(k.seeds[1], key)}
 }
 
-// decide gives a refused take a turn only if hint is set.
-func (k *Keyed) decide(ctx context.Context, key id, n int, hint bool) (backend.Decision, backend.Receipt, error) {
-	sh, read := k.shard(key), time.Since(k.epoch)
-	refunded := sh.refunded.Load() // first, so that it counts no refund that the take missed
-	for s := sh.find(key); ; s = nil {
-		s, m := k.locate(sh, key, s)
+// take takes n tokens from the key's bucket. A refused take gets a turn only if wantsTurn is set.
+func (k *Keyed) take(ctx context.Context, key id, n int, wantsTurn bool) (backend.Decision, backend.Receipt, error) {
+	sh, elapsed := k.shard(key), time.Since(k.epoch)
+	// Load the total before the take. A refund that races with the take then counts as a later
+	// one, which can only make this take's own refund smaller.
+	refunded := sh.refunded.Load()
+	s := sh.find(key)
+	if s == nil {
+		s = k.place(sh, key)
+	}
+	for {
+		// Load the meter after the bucket. A change of limit freezes the old buckets before it
+		// publishes the new meter, so a stale pair fails its take and is looked up again.
+		m := sh.meter.Load()
 		cost, err := m.cost(n)
 		if err != nil {
 			return backend.Decision{}, backend.Receipt{}, err
 		}
-		switch now, full, ok := s.takeSince(m, k.epoch, m.ticks(read), cost); {
+		now, fullAt, ok := s.takeNow(m, k.epoch, m.ticks(elapsed), cost)
+		switch {
 		case ok:
-			return backend.Decision{OK: true}, backend.Receipt{Time: now, Mark: max(full, now) + cost + refunded, Meter: m}, nil
-		case full == moved:
-		case hint:
-			return backend.Decision{RetryAfter: s.hint(ctx, m, now, full, cost)}, backend.Receipt{}, nil
+			receipt := backend.Receipt{Time: now, Mark: max(fullAt, now) + cost + refunded, Meter: m}
+			return backend.Decision{OK: true}, receipt, nil
+		case fullAt == moved:
+			s = k.place(sh, key) // This waits for the rebuild to end.
+		case wantsTurn:
+			return backend.Decision{RetryAfter: s.hint(ctx, m, now, fullAt, cost)}, backend.Receipt{}, nil
 		default:
 			return backend.Decision{}, backend.Receipt{}, nil
 		}
 	}
 }
 
-// locate returns the bucket that was found, or else places one, and then reads its meter.
-// In that order, a bucket that the meter does not fit is sure to say that it has moved.
-func (k *Keyed) locate(sh *shard, key id, found *state) (*state, *meter) {
-	if found == nil {
-		found = k.place(sh, key)
-	}
-	return found, sh.meter.Load()
-}
-
-// shard, like probe, goes by key.hi alone, so the fetch need not wait for the second hash.
+// shard picks the key's shard by the low bits of key.hi, leaving out the lowest, which is always
+// set. A table picks the slot by the high bits, so the two choices are independent.
 func (k *Keyed) shard(key id) *shard {
 	return &k.shards[key.hi>>1&uint64(len(k.shards)-1)]
 }

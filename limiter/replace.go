@@ -12,10 +12,11 @@ import (
 type pool struct {
 	poolName
 	limit   Limit
-	local   memory          // handed on to the next pool of the same name
-	buckets backend.Buckets // local, or the Store's
+	local   memory          // the buckets in memory; the next pool of the same name inherits them
+	buckets backend.Buckets // what takes use: the Store's buckets if there is a Store, or else local
 }
 
+// A poolName says which pools are the same across a Replace, and so keep their tokens.
 type poolName struct {
 	rule  string
 	scope Scope
@@ -46,13 +47,13 @@ func (rs *Rules) Replace(rules []Rule) error {
 			set.enforced = append(set.enforced, open)
 		}
 	}
-	// A caller over its own limit then never touches, even for a moment, the
-	// tokens that it shares with others.
+	// Put the narrowest rules first. A caller who is over its own limit is then refused before it
+	// takes, even for a moment, the tokens that it shares with others.
 	slices.SortStableFunc(set.enforced, func(a, b openRule) int {
-		return cmp.Or(cmp.Compare(a.scope, b.scope), cmp.Compare(min(len(b.methods), 1), min(len(a.methods), 1)))
+		return cmp.Or(cmp.Compare(a.scope, b.scope), cmp.Compare(a.breadth(), b.breadth()))
 	})
 
-	// Nothing has changed so far, and nothing can fail from here on.
+	// Every check has passed and nothing below can fail, so it is now safe to change live buckets.
 	for name, p := range pools {
 		if old := rs.pools[name]; old != nil && old.limit != p.limit {
 			p.local.setLimit(p.limit)
@@ -63,7 +64,15 @@ func (rs *Rules) Replace(rules []Rule) error {
 	return nil
 }
 
-// openRule adds the rule's pools to pools.
+// breadth orders the rules of one scope: those confined to some methods come before those for all.
+func (r *openRule) breadth() int {
+	if len(r.methods) > 0 {
+		return 0
+	}
+	return 1
+}
+
+// openRule checks a rule, opens a pool for its own limit and for each tier, and adds them to pools.
 func (rs *Rules) openRule(r Rule, pools map[poolName]*pool) (open openRule, err error) {
 	if err := r.validate(); err != nil {
 		return open, err
@@ -84,6 +93,8 @@ func (rs *Rules) openRule(r Rule, pools map[poolName]*pool) (open openRule, err 
 	return open, nil
 }
 
+// openPool returns the pool of one tier, whose limit is r.Limit. It reuses the current pool of that
+// name, or only its buckets if the limit differs. It changes no bucket: Replace does that last.
 func (rs *Rules) openPool(r Rule, tier string) (_ *pool, err error) {
 	p := &pool{poolName: poolName{r.Name, r.Scope, tier}, limit: r.Limit}
 	switch old := rs.pools[p.poolName]; {
@@ -96,7 +107,8 @@ func (rs *Rules) openPool(r Rule, tier string) (_ *pool, err error) {
 	default:
 		p.local = old.local
 	}
-	if p.buckets = p.local; rs.cfg.Store != nil {
+	p.buckets = p.local
+	if rs.cfg.Store != nil {
 		p.buckets, err = rs.cfg.Store.Open(backend.Rule{Name: r.Name, Scope: int(r.Scope), Rate: r.Limit.Rate, Burst: r.Limit.Burst}, p.local)
 	}
 	return p, err

@@ -10,10 +10,10 @@ type Scope int
 
 // The scopes, from the narrowest to the widest.
 const (
-	PerCallerAndMethod Scope = iota + 1
-	PerCaller
-	PerMethod
-	Overall
+	PerCallerAndMethod Scope = iota + 1 // a bucket for each pair of a caller and a method
+	PerCaller                           // a bucket for each caller
+	PerMethod                           // a bucket for each method, shared by all callers
+	Overall                             // one bucket for all calls
 )
 
 // Rule is one limit on calls.
@@ -52,14 +52,15 @@ func (r Rule) validate() error {
 	return r.Limit.Validate()
 }
 
-// Call says who calls what. As the key of a bucket, it has only the fields that
-// the rule's scope looks at, and only a Tier that the rule names.
+// Call describes a call to [Rules.Take]: who makes it, and of which method.
 type Call struct {
+	// Caller names who makes the call.
 	Caller string
 	// Anonymous marks Caller as a stand-in for a name, such as an address. It
 	// shares no bucket with a caller who really has that name.
 	Anonymous bool
-	Method    string
+	// Method is compared exactly with [Rule.Methods].
+	Method string
 	// Tier picks a limit from [Rule.Tiers]. Names are compared exactly.
 	Tier string
 }

@@ -29,8 +29,9 @@ type Rules struct {
 	cfg     RulesConfig
 	current atomic.Pointer[RuleSet]
 
-	mu    sync.Mutex // held by Replace
-	pools map[poolName]*pool
+	// mu guards pools, and lets one Replace run at a time.
+	mu    sync.Mutex
+	pools map[poolName]*pool // those of the current set, for the next Replace to reuse
 }
 
 // RuleSet is the rules that were in force at one moment, as [Rules.Current] returns them.
@@ -45,11 +46,12 @@ type RuleSet struct {
 	wouldLimit func(ctx context.Context, call Call, rule string)
 }
 
+// An openRule is a checked [Rule] with its buckets.
 type openRule struct {
 	name    string
 	scope   Scope
 	methods []string
-	base    *pool
+	base    *pool // for calls whose tier is not in tiers
 	tiers   map[string]*pool
 }
 
@@ -87,7 +89,8 @@ func (rs *Rules) Take(ctx context.Context, call Call, n int) (Verdict, error) {
 
 // Take is [Rules.Take] under the rules of this set.
 func (s *RuleSet) Take(ctx context.Context, call Call, n int) (Verdict, error) {
-	// Checked first, so that no rule invites back a call that another can never admit.
+	// Check the cost against every rule first. Otherwise one rule could tell the caller to come
+	// back, although another can never admit the call.
 	for i := range s.enforced {
 		if r := &s.enforced[i]; r.applies(call.Method) {
 			if err := checkCost(n, r.pool(call.Tier).limit.Burst); err != nil {
@@ -95,39 +98,45 @@ func (s *RuleSet) Take(ctx context.Context, call Call, n int) (Verdict, error) {
 			}
 		}
 	}
-	d, rule, err := pay(ctx, s.enforced, &call, n)
-	if d.OK && len(s.reportOnly) > 0 {
-		d.FellBack = s.report(ctx, &call, n) || d.FellBack
+	v, err := s.pay(ctx, &call, n)
+	if v.OK && s.report(ctx, &call, n) {
+		v.FellBack = true
 	}
-	return Verdict{d, rule}, err
+	return v, err
 }
 
-// pay takes from the first rule that applies, and holds its receipt while the rest decide.
-func pay(ctx context.Context, rules []openRule, call *Call, n int) (_ Decision, refusedBy string, _ error) {
-	for i := range rules {
-		r := &rules[i]
+// pay takes n tokens under each enforced rule that applies. If one refuses or fails, it refunds
+// those before it.
+func (s *RuleSet) pay(ctx context.Context, call *Call, n int) (Verdict, error) {
+	type payment struct {
+		pool    *pool
+		receipt backend.Receipt
+	}
+	paid := make([]payment, 0, 8) // A constant capacity keeps it off the heap.
+	var v Verdict
+	for i := range s.enforced {
+		r := &s.enforced[i]
 		if !r.applies(call.Method) {
 			continue
 		}
 		p := r.pool(call.Tier)
 		d, receipt, err := p.buckets.Take(ctx, p.key(call), n)
+		v.FellBack = v.FellBack || d.FellBack
 		if err != nil || !d.OK {
-			return Decision{FellBack: d.FellBack, RetryAfter: d.RetryAfter}, r.name, err
+			for _, earlier := range slices.Backward(paid) {
+				earlier.pool.buckets.Refund(ctx, earlier.pool.key(call), n, earlier.receipt)
+			}
+			v.Rule, v.RetryAfter = r.name, d.RetryAfter
+			return v, err
 		}
-		if i == len(rules)-1 {
-			return Decision(d), "", nil
-		}
-		rest, refusedBy, err := pay(ctx, rules[i+1:], call, n)
-		if !rest.OK {
-			p.buckets.Refund(ctx, p.key(call), n, receipt)
-		}
-		rest.FellBack = rest.FellBack || d.FellBack
-		return rest, refusedBy, err
+		paid = append(paid, payment{p, receipt})
 	}
-	return Decision{OK: true}, "", nil
+	v.OK = true
+	return v, nil
 }
 
-// report charges an admitted call to the report-only rules. One whose store fails has no opinion.
+// report charges an admitted call to the report-only rules, and tells wouldLimit of each that would
+// have refused it. A rule whose store fails is skipped. The result says whether any fell back on memory.
 func (s *RuleSet) report(ctx context.Context, call *Call, n int) (fellBack bool) {
 	for i := range s.reportOnly {
 		r := &s.reportOnly[i]
@@ -151,6 +160,7 @@ func (r *openRule) applies(method string) bool {
 	return len(r.methods) == 0 || slices.Contains(r.methods, method)
 }
 
+// pool returns the buckets for a call of the given tier.
 func (r *openRule) pool(tier string) *pool {
 	if tier != "" {
 		if p := r.tiers[tier]; p != nil {
@@ -160,7 +170,7 @@ func (r *openRule) pool(tier string) *pool {
 	return r.base
 }
 
-// key keeps what tells the call's bucket from the others.
+// key returns the key of the call's bucket, which has only the fields that the scope looks at.
 func (p *pool) key(call *Call) backend.Key {
 	key := backend.Key{Tier: p.tier}
 	if p.scope == PerCaller || p.scope == PerCallerAndMethod {

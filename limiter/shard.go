@@ -7,29 +7,38 @@ import (
 )
 
 const (
-	keysPerShard = 4096 // at the cap; it bounds the pause of one rebuild
+	// keysPerShard is about how many keys a shard holds when the limiter has MaxKeys of them.
+	// A rebuild pauses the takes of one shard, so small shards keep that pause short.
+	keysPerShard = 4096
 	maxShards    = 4096
-	minSlots     = 16
-	overflowSize = 1024 // in each shard
+	// minSlots is the size of the smallest table.
+	minSlots = 16
+	// overflowSize is the number of overflow buckets in a shard.
+	overflowSize = 1024
 
 	// linger is how long a full bucket is kept while there is room, so that a
 	// caller within its limit is not dropped and added again for each call.
 	linger = 10 * time.Second
 )
 
+// A shard holds some of the buckets of a [Keyed]. A take on a key that has a bucket needs no lock.
+// Adding a key, refunding, and rebuilding the table hold mu.
 type shard struct {
-	table atomic.Pointer[table]
-	// meter is replaced under mu, after the old buckets are frozen and before the new ones are published.
+	table atomic.Pointer[table] // nil until the first key arrives
+	// meter is the limit in force. It is replaced under mu, after the old buckets are frozen and
+	// before the new ones are published.
 	meter atomic.Pointer[meter]
 	// refunded is the running total, in ticks, of refunds to the shard's buckets. It is written under mu.
 	refunded atomic.Uint64
 
-	mu       sync.Mutex // guards the rest, and adding to or replacing the table
-	used     int        // slots in the table
-	swept    time.Duration
-	missed   int // keys that found no room since the sweep
+	mu      sync.Mutex    // guards the fields below, and adding to or replacing the table
+	used    int           // slots of the table that hold a key
+	sweptAt time.Duration // when the last sweep ran
+	missed  int           // how often a new key has met MaxKeys since then
+	// overflow is shared by the keys that arrive past MaxKeys. It is nil until one does.
 	overflow *[overflowSize]state
-	previous *meter // the one before meter
+	// previousMeter is the limit before the last change, for refunds of takes made under it.
+	previousMeter *meter
 }
 
 // find returns the key's own bucket, if it has one.
@@ -43,15 +52,16 @@ func (sh *shard) find(key id) *state {
 	return nil
 }
 
-// shared returns the key's overflow bucket, if the shard has ever overflowed.
-func (sh *shard) shared(key id) *state {
+// overflowBucket returns the key's overflow bucket, if the shard has ever overflowed.
+func (sh *shard) overflowBucket(key id) *state {
 	if sh.overflow == nil {
 		return nil
 	}
 	return &sh.overflow[key.lo%overflowSize]
 }
 
-// place finds or makes the key's bucket, after any rebuild under way.
+// place returns the key's bucket, and makes one if it has none. Past MaxKeys that is an overflow
+// bucket. It takes the shard's lock, so it waits for any rebuild under way.
 func (k *Keyed) place(sh *shard, key id) *state {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
@@ -61,8 +71,9 @@ func (k *Keyed) place(sh *shard, key id) *state {
 
 	now := time.Since(k.epoch)
 	if k.keys.Load() >= k.maxKeys {
-		// A sweep may free nothing, so many newcomers must share the cost of each.
-		if sh.missed++; sh.missed > sh.used/4 || now-sh.swept >= time.Second {
+		// Try to make room. A sweep reads the whole table and may free nothing, so it runs
+		// only once for many new keys, or once a second.
+		if sh.missed++; sh.missed > sh.used/4 || now-sh.sweptAt >= time.Second {
 			k.sweep(sh, now, 0)
 		}
 	}
@@ -71,20 +82,20 @@ func (k *Keyed) place(sh *shard, key id) *state {
 		if sh.overflow == nil {
 			sh.overflow = new([overflowSize]state)
 		}
-		return sh.shared(key)
+		return sh.overflowBucket(key)
 	}
-	if sh.crowded() || now-sh.swept >= linger {
+	if sh.crowded() || now-sh.sweptAt >= linger {
 		k.sweep(sh, now, linger)
 	}
 
-	// The key may have spent from its overflow bucket, and keeps that debt. A
-	// bucket also starts no earlier than now, so that no sweep takes it for idle.
-	full := sh.meter.Load().ticks(now)
-	if s := sh.shared(key); s != nil {
-		full = max(full, s.full.Load())
+	// A new bucket is full as of now, not as of time 0, so that a sweep does not think it long idle.
+	// The key may have been spending from its overflow bucket, so it starts no fuller than that.
+	fullAt := sh.meter.Load().ticks(now)
+	if s := sh.overflowBucket(key); s != nil {
+		fullAt = max(fullAt, s.fullAt.Load())
 	}
 	sh.used++
-	return sh.table.Load().add(key, full)
+	return sh.table.Load().add(key, fullAt)
 }
 
 func (sh *shard) slots() table {
@@ -97,10 +108,10 @@ func (sh *shard) slots() table {
 // crowded reports whether the table must grow before it takes another key.
 func (sh *shard) crowded() bool { return sh.used >= len(sh.slots())*3/4 }
 
-// sweep rebuilds the table, half empty, without the buckets that have been full
-// for idle. The caller holds sh.mu.
+// sweep drops the buckets that have been full for at least idle, by copying the others to a new
+// table with twice as many slots as keys. That is also how a table grows. The caller holds sh.mu.
 func (k *Keyed) sweep(sh *shard, now, idle time.Duration) {
-	sh.swept, sh.missed = now, 0
+	sh.sweptAt, sh.missed = now, 0
 	old := sh.slots()
 	keepFrom := uint64(0)
 	if now >= idle {
@@ -109,7 +120,7 @@ func (k *Keyed) sweep(sh *shard, now, idle time.Duration) {
 
 	live := 0
 	for i := range old {
-		if old[i].hi.Load() != 0 && old[i].full.Load() >= keepFrom {
+		if old[i].hi.Load() != 0 && old[i].fullAt.Load() >= keepFrom {
 			live++
 		}
 	}
@@ -117,14 +128,14 @@ func (k *Keyed) sweep(sh *shard, now, idle time.Duration) {
 		return
 	}
 
-	// Takers can revive buckets until they are frozen, so the count is taken again.
+	// Until a bucket is frozen, a take can make it worth keeping, so live is only an estimate.
 	kept := old.freeze(keepFrom, live)
 	fresh := make(table, max(2*len(kept), minSlots))
 	for _, from := range kept {
-		to := fresh.add(from.id(), from.full)
-		if promised := from.promised.Load(); promised != 0 {
-			to.promised.Store(promised)
-			to.standby.Store(from.standby.Load())
+		to := fresh.add(from.id(), from.fullAt)
+		if hintedUntil := from.hintedUntil.Load(); hintedUntil != 0 {
+			to.hintedUntil.Store(hintedUntil)
+			to.lateHintedUntil.Store(from.lateHintedUntil.Load())
 		}
 	}
 	sh.table.Store(&fresh)
@@ -132,8 +143,8 @@ func (k *Keyed) sweep(sh *shard, now, idle time.Duration) {
 	sh.used = len(kept)
 }
 
-// setMeter moves the shard's buckets to another limit. Their lines stay behind,
-// since those turns named the old limit's refills.
+// setMeter moves the shard's buckets to another limit. It drops their lines of refused callers,
+// because those turns were worked out from the old rate.
 func (sh *shard) setMeter(m *meter, epoch time.Time) {
 	sh.mu.Lock()
 	defer sh.mu.Unlock()
@@ -142,18 +153,18 @@ func (sh *shard) setMeter(m *meter, epoch time.Time) {
 	if frozen := sh.overflow; frozen != nil {
 		sh.overflow = new([overflowSize]state)
 		for i := range frozen {
-			full := frozen[i].full.Swap(moved)
-			sh.overflow[i].full.Store(m.carry(old, time.Since(epoch), full))
+			fullAt := frozen[i].fullAt.Swap(moved)
+			sh.overflow[i].fullAt.Store(m.carry(old, time.Since(epoch), fullAt))
 		}
 	}
-	sh.previous = old
+	sh.previousMeter = old
 	sh.meter.Store(m)
 	if slots == nil {
 		return
 	}
 	fresh, now := make(table, len(slots)), time.Since(epoch)
 	for _, from := range kept {
-		fresh.add(from.id(), m.carry(old, now, from.full))
+		fresh.add(from.id(), m.carry(old, now, from.fullAt))
 	}
 	sh.table.Store(&fresh)
 }

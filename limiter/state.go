@@ -1,3 +1,21 @@
+// This file is the arithmetic of one token bucket. It uses the generic cell rate algorithm (GCRA),
+// which stores no count of tokens, only fullAt: the time at which the bucket will be full again.
+// GCRA calls that the theoretical arrival time. Nothing has to run for a bucket to refill, since
+// the clock moves towards fullAt by itself, and a take is a single compare-and-swap.
+//
+// Take a rate of 10 a second and a burst of 5. One token is earned in 100 ms, and the bucket's
+// capacity is 500 ms. Suppose that the time is 1000 ms and fullAt is 1300 ms, so three tokens are
+// missing and two are left.
+//
+//   - A take of 2 costs 200 ms, and would move fullAt to 1500. That is no more than the capacity
+//     ahead of the clock, so the take is admitted. The bucket is now empty.
+//   - A take of 1 would move fullAt to 1600, which is 100 ms too far ahead. It is refused, fullAt
+//     stays at 1500, and the caller is told to come back in 100 ms. So that nobody else is told of
+//     the same token, hintedUntil becomes 1600.
+//   - The next refused take of 1 counts from hintedUntil, and is told to come back in 200 ms.
+//
+// The code counts in the ticks of a meter, not in milliseconds.
+
 package limiter
 
 import (
@@ -19,84 +37,94 @@ type Decision struct {
 	RetryAfter time.Duration
 }
 
-// state is one bucket, as instants in its meter's ticks. The zero state is full.
+// state is one bucket. Its fields are times, in its meter's ticks. The zero state is a full bucket.
 type state struct {
-	// full is when the bucket is full again. A take moves it later by its cost.
-	full atomic.Uint64
-	// promised is what full would be if every caller with a hint had been served.
-	promised atomic.Uint64
-	// standby continues promised for callers whose deadline ends before their
-	// turn. Most never return, so they must not delay anyone. But the deadline
-	// may be that of one attempt, and those who do return must not do so together.
-	standby atomic.Uint64
+	// fullAt is when the bucket will be full again. A take moves it later by its cost.
+	fullAt atomic.Uint64
+	// hintedUntil is the end of the line of refused callers: what fullAt would be if every caller
+	// with a turn had been served. It is 0 if there is no line.
+	hintedUntil atomic.Uint64
+	// lateHintedUntil is the end of a second line, behind the first, for callers whose deadline
+	// passes before their turn. Most of them never return, so they must not lengthen the first
+	// line. Some do, because the deadline covered only one attempt, and they need separate turns too.
+	lateHintedUntil atomic.Uint64
 }
 
-// moved in state.full says that the bucket now lives in another table.
+// moved is stored in fullAt to freeze a bucket of a [Keyed] while its table is rebuilt. It is so
+// far ahead that every take fails, and the taker then looks the key up again.
 const moved = math.MaxUint64
 
-// take refills, checks and takes in one compare-and-swap. It returns the value
-// of s.full that it judged by.
-func (s *state) take(m *meter, now, cost uint64) (full uint64, ok bool) {
+// take takes cost ticks if the bucket holds them at the time now. It returns the value that
+// fullAt had before.
+func (s *state) take(m *meter, now, cost uint64) (fullAt uint64, ok bool) {
 	for {
-		full = s.full.Load()
-		if full > now+m.capacity-cost {
-			return full, false
+		fullAt = s.fullAt.Load()
+		if fullAt > now+m.capacity-cost {
+			return fullAt, false
 		}
-		if s.full.CompareAndSwap(full, max(full, now)+cost) {
-			if s.promised.Load() != 0 && now >= full+m.unused {
-				s.promised.Store(0)
-				s.standby.Store(0)
+		if s.fullAt.CompareAndSwap(fullAt, max(fullAt, now)+cost) {
+			if s.hintedUntil.Load() != 0 && now >= fullAt+m.lineTimeout {
+				// Tokens have gone unclaimed, so the callers in line are not coming back.
+				s.hintedUntil.Store(0)
+				s.lateHintedUntil.Store(0)
 			}
-			return full, true
+			return fullAt, true
 		}
 	}
 }
 
-// takeSince is take for a caller that has read the time from epoch itself, which
-// it should do first: the less happens between fetch and take, the less cores collide.
-// It also returns the time that it judged by.
-func (s *state) takeSince(m *meter, epoch time.Time, read, cost uint64) (now, full uint64, ok bool) {
+// takeNow is take on the real clock, which counts from epoch and which the caller has read once
+// already. It also returns the time that it decided by.
+//
+// A goroutine can be paused between reading the clock and loading fullAt, while others go on
+// taking. Its old time would then miss the refill since, and refuse a take that fits. So a refusal
+// stands only when fullAt is the same before and after a fresh reading of the clock.
+func (s *state) takeNow(m *meter, epoch time.Time, read, cost uint64) (now, fullAt uint64, ok bool) {
 	now = read
-	full, ok = s.take(m, now, cost)
-	// A refusal stands only if the clock was read after the state was written.
-	// Otherwise a goroutine that paused in between would miss the refill since.
-	for seen := uint64(0); !ok && full != seen; {
-		seen, now = full, m.since(epoch)
-		full, ok = s.take(m, now, cost)
+	fullAt, ok = s.take(m, now, cost)
+	for before := uint64(0); !ok && fullAt != before; {
+		before, now = fullAt, m.since(epoch)
+		fullAt, ok = s.take(m, now, cost)
 	}
-	return now, full, ok
+	return now, fullAt, ok
 }
 
-// fetch brings the bucket's cache line to this core ready for writing. Reading it
-// first would cost a second trip between cores for the compare-and-swap.
-func (s *state) fetch() { s.full.Add(0) }
+// fetch brings the bucket's cache line to this core, ready for writing. A plain load would bring
+// a read-only copy, and the compare-and-swap would then need a second trip between cores.
+func (s *state) fetch() { s.fullAt.Add(0) }
 
-// hint gives a refused take the next refill that nobody has been told of.
-func (s *state) hint(ctx context.Context, m *meter, now, full, cost uint64) time.Duration {
-	fits := now + m.capacity - cost // the take fits once s.full is no later than this
-	last := fits + m.ticks(turns.MaxHint)
-	inTime := last
+// hint puts a refused take in line, and returns how long it is until its turn. A turn is a value
+// of fullAt: the one that the caller will find if everyone ahead of it has been served.
+func (s *state) hint(ctx context.Context, m *meter, now, fullAt, cost uint64) time.Duration {
+	// A turn equal to dueNow could be served at once, so the wait for any turn is turn - dueNow.
+	dueNow := now + m.capacity - cost
+	lastTurn := dueNow + m.ticks(turns.MaxHint)
+	lastInTime := lastTurn
 	if deadline, ok := ctx.Deadline(); ok {
-		inTime = min(last, fits+m.ticks(time.Until(deadline)))
+		lastInTime = min(lastTurn, dueNow+m.ticks(time.Until(deadline)))
 	}
-	// Where the bucket has no room to save a late caller's refill, the next
-	// caller would be refused for it. Leave a gap between them.
-	step := cost + min(cost/4, minus(m.ticks(turns.Lateness), m.capacity-cost))
+	// Callers come back a little late. If the burst is hardly above the cost, the bucket is full
+	// while it waits and earns nothing, so the next caller would find too few tokens. A gap
+	// between turns, of at most a quarter of the cost, makes up for that.
+	spare := m.capacity - cost
+	step := cost + min(cost/4, minus(m.ticks(turns.Lateness), spare))
 
-	turn, ok := advance(&s.promised, full, step, inTime)
+	turn, ok := joinLine(&s.hintedUntil, fullAt, step, lastInTime)
 	if !ok {
-		s.promised.CompareAndSwap(0, full) // take looks only here for a line to clear
-		turn, ok = advance(&s.standby, turn, step, last)
+		// take clears the two lines only if hintedUntil is set, so set it even if that line is empty.
+		s.hintedUntil.CompareAndSwap(0, fullAt)
+		turn, ok = joinLine(&s.lateHintedUntil, turn, step, lastTurn)
 	}
 	if !ok {
-		return max(m.duration(full-fits), turns.Scatter(turns.MaxHint))
+		// Both lines are full. Pick a random time, but none before the tokens can be there.
+		return max(m.duration(fullAt-dueNow), turns.Scatter(turns.MaxHint))
 	}
-	return m.duration(turn - fits)
+	return m.duration(turn - dueNow)
 }
 
-// advance returns the end of line, or first if that is later. Unless that turn
-// is past last, it is handed out and the line grows by step.
-func advance(line *atomic.Uint64, first, step, last uint64) (turn uint64, ok bool) {
+// joinLine hands out the turn at the end of a line, or first if that is later, and lengthens the
+// line by step. If the turn would be after last, it returns that turn and false, and changes nothing.
+func joinLine(line *atomic.Uint64, first, step, last uint64) (turn uint64, ok bool) {
 	for {
 		end := line.Load()
 		if turn = max(end, first); turn > last {

@@ -1,3 +1,8 @@
+// This file is the hash table that holds a shard's buckets. It is used instead of a Go map for
+// what it buys at a million keys: it needs a fraction of the memory of a map of limiters, a take
+// is several times as fast and needs no lock, and the garbage collector has no pointers to scan.
+// The keyed rows of docs/performance.md have the figures for memory and speed.
+
 package limiter
 
 import (
@@ -5,22 +10,23 @@ import (
 	"sync/atomic"
 )
 
-// id stands for a key. hi is never zero.
+// An id is the hash that stands for a key. hi is never zero.
 type id struct{ hi, lo uint64 }
 
-// A slot holds no pointer, so the collector skips tables, and a take finds the
-// key and its bucket with one cache miss.
+// A slot holds a key's id and its bucket side by side, so a take usually reaches both with one
+// cache miss. It must hold no pointer, so that the garbage collector skips the table.
 type slot struct {
-	hi atomic.Uint64 // zero while the slot is free; storing it publishes the rest
+	hi atomic.Uint64 // zero while the slot is free
 	lo uint64
 	state
 }
 
-// A table is open-addressed and never full. Its slots are never reused, so it
-// can be searched without a lock: keys leave only when it is rebuilt.
+// A table uses open addressing with linear probing, and always has a free slot. A slot is never
+// reused, so the table can be searched without a lock. Keys leave only when it is rebuilt.
 type table []slot
 
-// home is where the search for a key starts, and most often ends.
+// home returns the slot at which the search for a key starts. The high half of the product
+// scales the hash to the table's length, without a division.
 func (t table) home(key id) uint64 {
 	i, _ := bits.Mul64(key.hi, uint64(len(t)))
 	return i
@@ -42,30 +48,33 @@ func (t table) probe(key id) (s *slot, found bool) {
 	}
 }
 
-func (t table) add(key id, full uint64) *state {
+// add gives a slot to a key that has none. It stores hi last, so that a concurrent search never
+// finds a slot that is half filled in. The caller holds the shard's lock.
+func (t table) add(key id, fullAt uint64) *state {
 	s, _ := t.probe(key)
 	s.lo = key.lo
-	s.full.Store(full)
+	s.fullAt.Store(fullAt)
 	s.hi.Store(key.hi)
 	return &s.state
 }
 
-// A survivor is a frozen slot, with the last value of its state.full.
-type survivor struct {
+// A frozenSlot is a slot of a table that is being rebuilt, with the fullAt that it had before it was frozen.
+type frozenSlot struct {
 	*slot
-	full uint64
+	fullAt uint64
 }
 
-func (s survivor) id() id { return id{s.hi.Load(), s.lo} }
+func (s frozenSlot) id() id { return id{s.hi.Load(), s.lo} }
 
-// freeze marks every bucket as moved, which sends its takers to the shard's lock and from
-// there to the next table. It returns those that are full no earlier than keepFrom.
-func (t table) freeze(keepFrom uint64, expected int) []survivor {
-	kept := make([]survivor, 0, expected)
+// freeze marks every bucket as moved, so that no take can change one after it has been copied.
+// Takers then wait for the shard's lock, and find the key in the next table. freeze returns the
+// buckets to copy, which are those whose fullAt is at least keepFrom. expected is about how many.
+func (t table) freeze(keepFrom uint64, expected int) []frozenSlot {
+	kept := make([]frozenSlot, 0, expected)
 	for i := range t {
 		if s := &t[i]; s.hi.Load() != 0 {
-			if full := s.full.Swap(moved); full >= keepFrom {
-				kept = append(kept, survivor{s, full})
+			if fullAt := s.fullAt.Swap(moved); fullAt >= keepFrom {
+				kept = append(kept, frozenSlot{s, fullAt})
 			}
 		}
 	}

@@ -1,5 +1,5 @@
-// Package turns holds what local and shared buckets have in common when they
-// give refused callers their turns to come back.
+// Package turns holds what the limiters in memory and in Redis have in common when they tell
+// refused callers when to come back. Each caller gets its own time, called its turn.
 package turns
 
 import (
@@ -14,12 +14,13 @@ const (
 	// NoShow is how long a token lies unclaimed before we stop expecting the
 	// caller who was told of it.
 	NoShow = 50 * time.Millisecond
-	// Lateness is how much callers' arrivals wander: hints travel in whole
-	// milliseconds, and timers fire late.
+	// Lateness is how late a caller may come for its turn in the normal course of things:
+	// hints are sent in whole milliseconds, and timers fire late.
 	Lateness = 2 * time.Millisecond
 )
 
-// Scatter spreads the callers that a full line has no turn for over its far half.
+// Scatter returns a random wait from half of longest to longest. It is for callers who find the
+// line full, so that they do not all come back together.
 func Scatter(longest time.Duration) time.Duration {
 	return longest - rand.N(longest/2)
 }
