@@ -44,7 +44,6 @@ type shard struct {
 // find returns the key's own bucket, if it has one.
 func (sh *shard) find(key id) *state {
 	if t := sh.table.Load(); t != nil {
-		(*t)[t.home(key)].fetch()
 		if s, found := t.probe(key); found {
 			return &s.state
 		}

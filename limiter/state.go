@@ -89,10 +89,6 @@ func (s *state) takeNow(m *meter, epoch time.Time, read, cost uint64) (now, full
 	return now, fullAt, ok
 }
 
-// fetch brings the bucket's cache line to this core, ready for writing. A plain load would bring
-// a read-only copy, and the compare-and-swap would then need a second trip between cores.
-func (s *state) fetch() { s.fullAt.Add(0) }
-
 // hint puts a refused take in line, and returns how long it is until its turn. A turn is a value
 // of fullAt: the one that the caller will find if everyone ahead of it has been served.
 func (s *state) hint(ctx context.Context, m *meter, now, fullAt, cost uint64) time.Duration {
