@@ -9,36 +9,36 @@ import (
 	"math"
 	"time"
 
-	"github.com/grpcguard/grpcguard/dedupe/internal/archive"
 	"github.com/grpcguard/grpcguard/dedupe/internal/expiry"
 	"github.com/grpcguard/grpcguard/internal/setting"
 )
 
 // MemoryConfig caps a MemoryStore. The zero value is safe.
 //
-// At a cap, new keys get ErrStoreFull. No live record is ever evicted, and work that holds
-// a claim can always complete, so the outcomes of work in progress can pass the cap.
+// At a cap, new keys get ErrStoreFull. No live record is ever evicted. Work that has begun
+// can always store its outcome, so those outcomes can take the store past a cap.
 type MemoryConfig struct {
-	// MaxBytes caps all records together. The default is 1 GiB. Its last eighth is kept for
-	// callers that have records already, so that a flood of new ones cannot lock them out.
+	// MaxBytes caps the live heap that all records take together. The default is 1 GiB.
+	// The last eighth is kept for callers that already have records, so that a flood of
+	// new callers cannot lock them out. Partly filled blocks of records are not counted,
+	// and add at most 8 MiB for each TTL in use.
 	MaxBytes int64
 	// MaxBytesPerCaller caps one caller's records, so that it cannot lock the others out.
-	// The default is a quarter of MaxBytes. There are 65,536 counters, which go to the callers
-	// that come first. Once tens of thousands have records, later ones may share a cap and count as new.
+	// The default is a quarter of MaxBytes.
 	MaxBytesPerCaller int64
 }
 
-// MemoryStore is a Store for one process. Its records end with the process, and
-// a key that is retried after a restart runs again.
+// MemoryStore is a Store for one process. Its records end with the process, so a key
+// that is retried after a restart runs again. It is safe for concurrent use.
 type MemoryStore struct {
 	shards     [memoryShards]memoryShard
 	quota      quota
-	epoch      time.Time
+	epoch      time.Time // When the store was made. Records keep their instants as the time since then.
 	seed       maphash.Seed
 	stopExpiry func()
 }
 
-// NewMemoryStore returns an empty store. Close stops its expiry of records.
+// NewMemoryStore returns an empty store. It starts a goroutine that deletes expired records, which Close stops.
 func NewMemoryStore(cfg MemoryConfig) (*MemoryStore, error) {
 	if err := errors.Join(
 		setting.Default("MaxBytes", &cfg.MaxBytes, 1<<30),
@@ -48,7 +48,7 @@ func NewMemoryStore(cfg MemoryConfig) (*MemoryStore, error) {
 	}
 	s := &MemoryStore{quota: quota{caps: cfg}, epoch: time.Now(), seed: maphash.MakeSeed()}
 	for i := range s.shards {
-		s.shards[i].tally.quota = &s.quota
+		s.shards[i].quota, s.shards[i].seed = &s.quota, maphash.MakeSeed()
 	}
 	s.stopExpiry = expiry.Start(s.expire, nil)
 	return s, nil
@@ -65,89 +65,89 @@ func (s *MemoryStore) Usage() (records int, bytes int64) {
 	for i := range s.shards {
 		shard := &s.shards[i]
 		shard.mu.Lock()
-		records += shard.done.Len() + shard.claims.len()
-		shard.tally.flush()
+		records += shard.done.Len() + shard.claims.queue.Len()
 		shard.mu.Unlock()
 	}
-	return records, s.quota.all.Load()
+	return records, s.quota.total.Load()
 }
 
-// Claim implements Store.
+// Claim creates a running record or takes over an unknown one, as [Store] describes, and returns
+// the record as it then stands. It returns ErrStoreFull if a new record would pass a cap.
 func (s *MemoryStore) Claim(_ context.Context, claim Claim) (Record, error) {
-	at := s.lock(&claim.ID)
-	defer at.mu.Unlock()
-	c := at.claim()
-	if c == nil {
-		if record := at.doneRecord(); record.State == StateDone {
-			return record, nil
-		}
-		if c = at.add(&claim, maphash.String(s.seed, claim.Key.Caller)); c == nil {
+	shard, now := s.lock(claim.ID)
+	defer shard.mu.Unlock()
+	record, c := shard.find(claim.ID, now)
+	switch {
+	case record.State == StateAbsent:
+		caller := callerID(maphash.String(s.seed, claim.Key.Caller))
+		c = &memoryClaim{id: claim.ID, fingerprint: claim.Fingerprint, key: claim.Key, caller: caller}
+		if !s.quota.reserve(caller, c.size()) {
 			return Record{}, ErrStoreFull
 		}
-	} else if claim.TakeOver && c.leaseEnd <= at.now && c.fingerprint == claim.Fingerprint {
-		at.lease(c, &claim.Lease)
+		c.setLease(claim.Lease, now)
+		shard.claims.add(c)
+	case record.State == StateUnknown && claim.TakeOver && record.Fingerprint == claim.Fingerprint:
+		shard.claims.renew(c, claim.Lease, now)
+	default:
+		return record, nil
 	}
-	return c.record(at.now), nil
+	return c.record(now), nil
 }
 
-// Renew implements Store.
+// Renew makes the lease end lease.Duration from now. It returns ErrNotOwner unless lease.Owner holds the record.
 func (s *MemoryStore) Renew(_ context.Context, lease Lease) error {
-	at := s.lock(&lease.ID)
-	defer at.mu.Unlock()
-	c, err := at.claimOf(lease.Owner)
-	if c != nil {
-		at.lease(c, &lease)
-	}
-	return err
+	return s.asOwner(lease, func(shard *memoryShard, c *memoryClaim, now time.Duration) {
+		shard.claims.renew(c, lease, now)
+	})
 }
 
-// Complete implements Store.
+// Complete stores a copy of outcome for lease.TTL, even if that passes a cap.
+// It returns ErrNotOwner unless lease.Owner holds the record.
 func (s *MemoryStore) Complete(_ context.Context, lease Lease, outcome []byte) error {
-	at := s.lock(&lease.ID)
-	defer at.mu.Unlock()
-	c, err := at.claimOf(lease.Owner)
-	if c != nil {
-		at.done.Add(at.hash, &archive.Record{
-			ID: c.id, Fingerprint: c.fingerprint, Owner: c.owner, Expires: at.now + lease.TTL, Caller: c.caller, Outcome: outcome,
-		}, lease.TTL)
-		at.tally.add(c.caller, doneSize(outcome))
-		at.remove(c)
-	}
-	return err
+	return s.asOwner(lease, func(shard *memoryShard, c *memoryClaim, now time.Duration) {
+		shard.complete(c, outcome, now, lease.TTL)
+	})
 }
 
-// Release implements Store.
+// Release deletes an unfinished record. It returns ErrNotOwner unless lease.Owner holds the record.
 func (s *MemoryStore) Release(_ context.Context, lease Lease) error {
-	at := s.lock(&lease.ID)
-	defer at.mu.Unlock()
-	c, err := at.claimOf(lease.Owner)
+	return s.asOwner(lease, func(shard *memoryShard, c *memoryClaim, _ time.Duration) {
+		shard.deleteClaim(c)
+	})
+}
+
+// asOwner calls change, with the shard locked, if the lease's owner holds the record and it is unfinished.
+// A record that the same owner has completed is left as it is, which makes the step safe to repeat.
+func (s *MemoryStore) asOwner(lease Lease, change func(shard *memoryShard, c *memoryClaim, now time.Duration)) error {
+	shard, now := s.lock(lease.ID)
+	defer shard.mu.Unlock()
+	record, c := shard.find(lease.ID, now)
+	if record.State == StateAbsent || record.Owner != lease.Owner {
+		return ErrNotOwner
+	}
 	if c != nil {
-		at.remove(c)
+		change(shard, c, now)
 	}
-	return err
-}
-
-// Get implements Store.
-func (s *MemoryStore) Get(_ context.Context, id ID) (Record, error) {
-	at := s.lock(&id)
-	defer at.mu.Unlock()
-	if c := at.claim(); c != nil {
-		return c.record(at.now), nil
-	}
-	return at.doneRecord(), nil
-}
-
-// Forget implements Store.
-func (s *MemoryStore) Forget(_ context.Context, id ID) error {
-	at := s.lock(&id)
-	defer at.mu.Unlock()
-	at.now = math.MaxInt64 // By then the record has expired, so looking at it deletes it.
-	at.claim()
-	at.doneRecord()
 	return nil
 }
 
-// ListUnknown implements Store.
+// Get returns the record, or the zero Record if there is none.
+func (s *MemoryStore) Get(_ context.Context, id ID) (Record, error) {
+	shard, now := s.lock(id)
+	defer shard.mu.Unlock()
+	record, _ := shard.find(id, now)
+	return record, nil
+}
+
+// Forget deletes the record, if any, whatever its state and owner.
+func (s *MemoryStore) Forget(_ context.Context, id ID) error {
+	shard, _ := s.lock(id)
+	defer shard.mu.Unlock()
+	shard.find(id, math.MaxInt64) // At the end of time every record has expired, so find deletes it.
+	return nil
+}
+
+// ListUnknown yields the unknown records in no particular order. No lock is held while the caller's loop runs.
 func (s *MemoryStore) ListUnknown(context.Context) iter.Seq2[Unresolved, error] {
 	return func(yield func(Unresolved, error) bool) {
 		for i := range s.shards {
@@ -160,12 +160,12 @@ func (s *MemoryStore) ListUnknown(context.Context) iter.Seq2[Unresolved, error] 
 	}
 }
 
-// lock locks the shard of id. The hash is keyed, so that no caller can crowd one shard or slot.
-func (s *MemoryStore) lock(id *ID) place {
-	hash := maphash.Bytes(s.seed, id[:])
-	shard := &s.shards[hash%memoryShards]
+// lock locks the shard of id, and then reads the clock, so that time never runs backwards within a shard.
+// The hash has a secret seed, so no caller can choose keys that crowd one shard.
+func (s *MemoryStore) lock(id ID) (shard *memoryShard, now time.Duration) {
+	shard = &s.shards[maphash.Comparable(s.seed, id)%memoryShards]
 	shard.mu.Lock()
-	return place{memoryShard: shard, id: *id, hash: uint32(hash >> 32), now: time.Since(s.epoch)}
+	return shard, time.Since(s.epoch)
 }
 
 func (s *MemoryStore) expire(context.Context) (more bool, _ error) {

@@ -1,83 +1,74 @@
 package dedupe
 
-import "sync/atomic"
+import (
+	"sync"
+	"sync/atomic"
 
-const (
-	// A caller looks for a counter of its own among this many, which share a cache line.
-	counterChoices = 4
-	// newcomerShare is the part of MaxBytes that callers without a counter may fill, in eighths.
-	newcomerShare = 7
+	"github.com/grpcguard/grpcguard/dedupe/internal/shrinkmap"
 )
 
-// quota counts a MemoryStore's bytes, overall and for each caller, in fixed memory.
+// callerOverhead is the most heap that one caller's entry in a quota takes. It counts against
+// MaxBytes, so a flood of callers cannot grow the store past its cap.
+const callerOverhead = 96
+
+// callerID is a hash of a caller's name. A done record keeps it in place of the name, which
+// would be a pointer. The hash's seed is secret, so nobody can choose a name that collides.
+type callerID uint64
+
+// quota counts a MemoryStore's bytes, in total and for each caller.
+// Its locks are taken while a memoryShard is locked, and never the other way round.
 type quota struct {
-	caps    MemoryConfig
-	all     atomic.Int64
-	callers [1 << 16]struct {
-		bytes  atomic.Int64
-		holder atomic.Uint64 // The hash of the caller that has the counter.
-	}
+	caps   MemoryConfig
+	total  atomic.Int64
+	shards [memoryShards]quotaShard
 }
 
-// find returns a caller's own counter, or else a free one, or else one to share.
-func (q *quota) find(hash uint64) (counter uint16, own, free bool) {
-	counter = uint16(hash)
-	for choice := range uint16(counterChoices) {
-		i := uint16(hash) ^ choice
-		if q.callers[i].holder.Load() == hash {
-			return i, true, false
+type quotaShard struct {
+	mu   sync.Mutex
+	used shrinkmap.Map[callerID, int64] // The bytes of each caller that has records.
+}
+
+func (q *quota) lock(caller callerID) *quotaShard {
+	shard := &q.shards[caller%memoryShards]
+	shard.mu.Lock()
+	return shard
+}
+
+// reserve counts the bytes of a new record and returns true, unless they would pass a cap.
+func (q *quota) reserve(caller callerID, bytes int64) bool {
+	shard := q.lock(caller)
+	defer shard.mu.Unlock()
+	used := shard.used.Get(caller)
+	if used+bytes > q.caps.MaxBytesPerCaller {
+		return false
+	}
+	cost, limit := bytes, q.caps.MaxBytes
+	if used == 0 {
+		// A new caller pays for its entry too, and may not use the last eighth.
+		cost, limit = bytes+callerOverhead, limit-limit/8
+	}
+	for {
+		total := q.total.Load()
+		if total+cost > limit {
+			return false
 		}
-		if !free && q.callers[i].bytes.Load() == 0 {
-			counter, free = i, true
+		if q.total.CompareAndSwap(total, total+cost) {
+			shard.used.Set(caller, used+bytes)
+			return true
 		}
 	}
-	return counter, false, free
 }
 
-// tally is one shard's changes to the quota, for one caller at a time. It passes them on in
-// lumps, because a counter that every call writes would be the slowest part of the store.
-// All shards together hold back less than a hundredth of a cap.
-type tally struct {
-	quota  *quota
-	bytes  int64
-	caller uint16
-}
-
-// admit counts a new record for the caller with this hash, unless that would pass a cap.
-func (t *tally) admit(hash uint64, bytes int64) (counter uint16, ok bool) {
-	q := t.quota
-	counter, own, free := q.find(hash)
-	room := q.caps.MaxBytes
-	if !own {
-		room = room / 8 * newcomerShare
+// adjust adds delta, which may be negative, to the bytes of a caller that has a record.
+// It ignores the caps, because work that has run must be able to store its outcome.
+func (q *quota) adjust(caller callerID, delta int64) {
+	shard := q.lock(caller)
+	defer shard.mu.Unlock()
+	if used := shard.used.Get(caller) + delta; used > 0 {
+		shard.used.Set(caller, used)
+	} else {
+		shard.used.Delete(caller)
+		delta -= callerOverhead
 	}
-	if q.all.Load()+bytes > room || q.callers[counter].bytes.Load()+bytes > q.caps.MaxBytesPerCaller {
-		return 0, false
-	}
-	t.add(counter, bytes)
-	if free {
-		q.callers[counter].holder.Store(hash)
-	}
-	if q.callers[counter].bytes.Load() == 0 {
-		t.flush() // So that it no longer looks free.
-	}
-	return counter, true
-}
-
-func (t *tally) add(caller uint16, bytes int64) {
-	if caller != t.caller {
-		t.flush()
-	}
-	t.caller, t.bytes = caller, t.bytes+bytes
-	if caps := &t.quota.caps; max(t.bytes, -t.bytes) > min(caps.MaxBytes, caps.MaxBytesPerCaller)/(128*memoryShards) {
-		t.flush()
-	}
-}
-
-func (t *tally) flush() {
-	if t.bytes != 0 {
-		t.quota.all.Add(t.bytes)
-		t.quota.callers[t.caller].bytes.Add(t.bytes)
-		t.bytes = 0
-	}
+	q.total.Add(delta)
 }

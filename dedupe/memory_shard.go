@@ -1,7 +1,7 @@
 package dedupe
 
 import (
-	"math"
+	"hash/maphash"
 	"sync"
 	"time"
 
@@ -10,115 +10,67 @@ import (
 
 const (
 	memoryShards = 128
-	// claimOverhead is the memory that an unfinished record takes beside its key.
-	claimOverhead = 256
-	// expiryStep is how many done records expiry deletes while it holds one shard's lock.
+	// expiryStep is how many records of each kind expiry deletes before it unlocks a shard.
 	expiryStep = 256
 )
 
+// memoryShard holds the records whose IDs hash to it. An ID is in claims or in done, never in both.
+// Its methods need mu to be held, except for unknown and expire, which lock it themselves.
 type memoryShard struct {
+	quota *quota
+	seed  maphash.Seed
+
 	mu     sync.Mutex
-	claims sparseMap[ID, *memoryClaim] // The records that are running or unknown.
-	// claimsDue is no later than the first of them expires.
-	claimsDue time.Duration
-	tally     tally
-	done      archive.Archive
-	_         [48]byte // Fills a cache line.
+	claims claimTable
+	done   archive.Archive
 }
 
-type memoryClaim struct {
-	id                ID
-	fingerprint       Fingerprint
-	owner             Token
-	key               Key
-	leaseEnd, expires time.Duration
-	caller            uint16
-}
+// hash returns the hash under which the archive files id.
+func (s *memoryShard) hash(id ID) uint32 { return uint32(maphash.Comparable(s.seed, id)) }
 
-var memoryClaims = sync.Pool{New: func() any { return new(memoryClaim) }}
-
-func (c *memoryClaim) is(id ID) bool { return c.id == id }
-
-func (c *memoryClaim) record(now time.Duration) Record {
-	return Record{State: StateOf(false, c.leaseEnd > now), Format: Format, Owner: c.owner, Fingerprint: c.fingerprint}
-}
-
-func claimSize(key *Key) int64 { return int64(claimOverhead + key.size()) }
-
-func doneSize(outcome []byte) int64 { return int64(archive.Overhead + len(outcome)) }
-
-// place is where one id's record would be, at one instant, while its shard is locked.
-// Looking at an expired record deletes it.
-type place struct {
-	*memoryShard
-	id   ID
-	hash uint32
-	now  time.Duration
-}
-
-func (at *place) claim() *memoryClaim {
-	c := at.claims.get(at.id)
-	if c != nil && c.expires <= at.now {
-		at.remove(c)
-		return nil
+// find returns the record of id, and its memoryClaim too if it is unfinished.
+// It deletes a record that has expired, so no step depends on how far expiry has come.
+func (s *memoryShard) find(id ID, now time.Duration) (Record, *memoryClaim) {
+	if c := s.claims.byID.Get(id); c != nil && now < c.expires {
+		return c.record(now), c
+	} else if c != nil {
+		s.deleteClaim(c)
 	}
-	return c
-}
-
-func (at *place) doneRecord() Record {
 	var r archive.Record
-	if !at.done.Get(at.hash, (*[32]byte)(&at.id), &r) {
-		return Record{}
+	if !s.done.Get(s.hash(id), (*[32]byte)(&id), &r) {
+		return Record{}, nil
 	}
-	if r.Expires <= at.now {
-		at.done.Delete(at.hash, &r.ID)
-		at.tally.add(r.Caller, -doneSize(r.Outcome))
-		return Record{}
+	if r.Expires <= now {
+		s.done.Delete(s.hash(id), &r.ID)
+		s.refund(r)
+		return Record{}, nil
 	}
-	return Record{State: StateDone, Format: Format, Owner: r.Owner, Fingerprint: r.Fingerprint, Outcome: r.Outcome}
+	return Record{State: StateDone, Format: Format, Owner: r.Owner, Fingerprint: r.Fingerprint, Outcome: r.Outcome}, nil
 }
 
-// claimOf returns owner's unfinished record, or neither that nor an error if its record is done.
-func (at *place) claimOf(owner Token) (*memoryClaim, error) {
-	if c := at.claim(); c != nil && c.owner == owner {
-		return c, nil
-	}
-	if record := at.doneRecord(); record.State == StateDone && record.Owner == owner {
-		return nil, nil
-	}
-	return nil, ErrNotOwner
+// complete replaces an unfinished record with a done one.
+func (s *memoryShard) complete(c *memoryClaim, outcome []byte, now, ttl time.Duration) {
+	size := s.done.Add(s.hash(c.id), &archive.Record{
+		ID: c.id, Fingerprint: c.fingerprint, Owner: c.owner, Expires: now + ttl, Caller: uint64(c.caller), Outcome: outcome,
+	}, ttl)
+	s.claims.remove(c)
+	s.quota.adjust(c.caller, size-c.size())
 }
 
-// add returns nil if there is no room.
-func (at *place) add(claim *Claim, callerHash uint64) *memoryClaim {
-	caller, ok := at.tally.admit(callerHash, claimSize(&claim.Key))
-	if !ok {
-		return nil
-	}
-	c := memoryClaims.Get().(*memoryClaim)
-	c.id, c.fingerprint, c.key, c.caller = claim.ID, claim.Fingerprint, claim.Key, caller
-	at.lease(c, &claim.Lease)
-	at.claims.add(c.id, c)
-	return c
+func (s *memoryShard) deleteClaim(c *memoryClaim) {
+	s.claims.remove(c)
+	s.quota.adjust(c.caller, -c.size())
 }
 
-func (at *place) lease(c *memoryClaim, lease *Lease) {
-	c.owner, c.leaseEnd, c.expires = lease.Owner, at.now+lease.Duration, at.now+lease.Duration+lease.TTL
-	at.claimsDue = min(at.claimsDue, c.expires)
-}
+// refund takes a done record that has been deleted off its caller's count.
+func (s *memoryShard) refund(r archive.Record) { s.quota.adjust(callerID(r.Caller), -r.Size()) }
 
-func (s *memoryShard) remove(c *memoryClaim) {
-	s.claims.remove(c.id, c)
-	s.tally.add(c.caller, -claimSize(&c.key))
-	c.key = Key{}
-	memoryClaims.Put(c)
-}
-
+// unknown returns the shard's unknown records. epoch is when the store was made.
 func (s *memoryShard) unknown(epoch time.Time) (unknown []Unresolved) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Since(epoch)
-	for c := range s.claims.all {
+	for _, c := range s.claims.queue {
 		if c.leaseEnd <= now && now < c.expires {
 			unknown = append(unknown, Unresolved{Key: c.key, Since: epoch.Add(c.leaseEnd)})
 		}
@@ -126,19 +78,14 @@ func (s *memoryShard) unknown(epoch time.Time) (unknown []Unresolved) {
 	return unknown
 }
 
+// expire deletes a bounded number of expired records, and reports whether there may be more.
+// Both kinds are kept in order of expiry, so it stops at the first that is still live.
 func (s *memoryShard) expire(now time.Duration) (more bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	defer s.tally.flush()
-	if s.claimsDue <= now {
-		s.claimsDue = math.MaxInt64
-		for c := range s.claims.all {
-			if c.expires <= now {
-				s.remove(c)
-			} else {
-				s.claimsDue = min(s.claimsDue, c.expires)
-			}
-		}
+	deleted := 0
+	for ; deleted < expiryStep && len(s.claims.queue) > 0 && s.claims.queue[0].expires <= now; deleted++ {
+		s.deleteClaim(s.claims.queue[0])
 	}
-	return s.done.Expire(now, expiryStep, func(r archive.Record) { s.tally.add(r.Caller, -doneSize(r.Outcome)) })
+	return s.done.Expire(now, expiryStep, s.refund) || deleted == expiryStep
 }

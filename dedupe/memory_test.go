@@ -73,3 +73,46 @@ func TestAFullStoreRefusesOnlyNewKeys(t *testing.T) {
 		r.do(as("greedy", 1000), reply("room")).want("room", false)
 	})
 }
+
+// claimFor returns a claim whose record expires after ttl.
+func claimFor(caller, name string, ttl time.Duration) dedupe.Claim {
+	key := dedupe.Key{Caller: caller, Name: name}
+	return dedupe.Claim{Key: key, Lease: dedupe.Lease{ID: key.ID(), TTL: ttl}}
+}
+
+func TestEveryCallerHasACapOfItsOwn(t *testing.T) {
+	simulate(t, func(w *world) {
+		store := newMemoryStore(w.T, dedupe.MemoryConfig{MaxBytesPerCaller: 500}) // Room for one unfinished record.
+		for i := range 70_000 {
+			_, first := store.Claim(w.Context(), claimFor(fmt.Sprint(i), "first", time.Second))
+			_, second := store.Claim(w.Context(), claimFor(fmt.Sprint(i), "second", time.Second))
+			if first != nil || !errors.Is(second, dedupe.ErrStoreFull) {
+				w.Fatalf("caller %d got %v and then %v", i, first, second)
+			}
+		}
+		time.Sleep(2 * time.Second)
+		if records, bytes := store.Usage(); records != 0 || bytes != 0 {
+			w.Errorf("%d records and %d bytes are left", records, bytes)
+		}
+	})
+}
+
+func TestExpiryFollowsEachUnfinishedRecordsLastRenewal(t *testing.T) {
+	simulate(t, func(w *world) {
+		for i := range 3000 {
+			claim := claimFor("acme", fmt.Sprint(i), time.Duration(1+i%7)*time.Minute)
+			_, err := w.store.Claim(w.Context(), claim)
+			claim.TTL = time.Duration(1+i%3) * time.Minute
+			if err := errors.Join(err, w.store.Renew(w.Context(), claim.Lease)); err != nil {
+				w.Fatal(err)
+			}
+		}
+		time.Sleep(2 * time.Second)
+		for _, want := range []int{3000, 2000, 1000, 0} {
+			if records, _ := w.store.Usage(); records != want {
+				w.Errorf("the store holds %d records, want %d", records, want)
+			}
+			time.Sleep(time.Minute)
+		}
+	})
+}

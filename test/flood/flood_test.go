@@ -26,7 +26,7 @@ const (
 
 	maxKeys, bytesPerKey = 1 << 18, 85 // As limiter.KeyedConfig states.
 	maxBytes             = 64 << 20
-	fixedBytes           = 4 << 20 // The overflow buckets, the store's counters and its partly filled segments.
+	fixedBytes           = 4 << 20 // The limiter's overflow buckets, and the store's partly filled segments.
 	burst                = 100
 )
 

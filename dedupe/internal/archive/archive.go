@@ -1,8 +1,13 @@
-// Package archive keeps the memory store's done records, which never change until they expire,
-// in a form that the garbage collector need not scan: millions cost a collection almost nothing.
+// Package archive holds the memory store's done records, which are nearly all of its records
+// and never change until they expire. It packs them into blocks of bytes with no pointers.
 //
-// Records are appended to logs of bytes, one for each TTL, so every log is in order of
-// expiry. An index of plain numbers finds them.
+// That saves memory and garbage collection. With a million 200-byte replies, a record takes
+// about 330 bytes and a collection about 3 ms of CPU. As structs in a Go map they take about
+// 445 bytes and more than 100 ms, and one byte slice for each record still takes 50 ms or more.
+//
+// Records are appended to a log, and there is one log for each TTL. So every log is in order
+// of expiry, and Expire only has to look at its oldest records. A hash table, the index,
+// finds a record's place in the logs by its ID.
 package archive
 
 import (
@@ -10,19 +15,28 @@ import (
 	"encoding/binary"
 	"slices"
 	"time"
+
+	"github.com/grpcguard/grpcguard/dedupe/internal/shrinkmap"
 )
 
-// Where a record's fields lie in a log.
+// The offsets of a record's fields in a log. The ID comes first.
 const (
-	fingerprintAt, ownerAt, expiresAt, callerAt, hashAt, lengthAt, outcomeAt = 32, 64, 80, 88, 90, 94, 96
+	fingerprintAt = 32
+	ownerAt       = fingerprintAt + 32
+	expiresAt     = ownerAt + 16
+	callerAt      = expiresAt + 8
+	hashAt        = callerAt + 8
+	lengthAt      = hashAt + 4 // The outcome's length, or 0 if it is in Archive.large.
+	outcomeAt     = lengthAt + 2
+)
 
-	// A log's segments double in size between these, so an archive that is nearly empty is small.
-	firstSegment, lastSegment = 1 << 10, 64 << 10
-	// A longer outcome is kept apart, as it would waste too much at the end of a segment.
+const (
+	// A log's segments double in size between these bounds, so an archive that is nearly empty is small.
+	firstSegment, lastSegment = 1 << 10, 32 << 10
+	// A longer outcome gets an allocation of its own, because it could leave much of a segment unused.
 	maxInline = 2 << 10
-
-	// Overhead is the most memory that a record takes beside its outcome, in a large archive.
-	Overhead = outcomeAt + 32
+	// largeOverhead allows for such an outcome's entry in Archive.large.
+	largeOverhead = 300
 )
 
 // Record is a done record. The bytes of its Outcome are never changed or reused.
@@ -30,26 +44,41 @@ type Record struct {
 	ID, Fingerprint [32]byte
 	Owner           [16]byte
 	Expires         time.Duration
-	Caller          uint16
+	Caller          uint64
 	Outcome         []byte // Not empty.
 }
 
-// Archive is not safe for concurrent use. Its zero value is empty.
-// Its methods take, with each ID, a hash of it that the ID's author cannot predict.
+// Size returns the most heap that a record from Get or Expire takes, with its share of the index.
+func (r *Record) Size() int64 {
+	inLog, apart := outcomeAt+len(r.Outcome), 0
+	if len(r.Outcome) > maxInline {
+		inLog, apart = outcomeAt, largeOverhead+cap(r.Outcome)
+	}
+	// The records of a segment share the cost of its end, where the next one did not fit.
+	unusedEnd := inLog / (lastSegment / inLog)
+	return int64(inLog + unusedEnd + apart + indexOverhead)
+}
+
+// Archive is a set of records. It is not safe for concurrent use, and its zero value is empty.
+//
+// Its methods take a hash with each ID. The hash must have a secret seed, or a client could
+// choose keys that collide and make every search slow.
 type Archive struct {
 	index    index
 	logs     []log
-	segments map[uint32]*segment
-	created  uint32              // Numbers the segments, from 1.
-	large    map[[32]byte][]byte // The outcomes that are not in a log.
+	segments map[uint32]*segment             // By number, so that the index needs no pointers.
+	created  uint32                          // The number of the newest segment. The first is 1.
+	large    shrinkmap.Map[[32]byte, []byte] // The outcomes that are longer than maxInline, by ID.
 }
 
+// log holds the records that have one TTL, in the order in which they were added.
 type log struct {
 	ttl      time.Duration
 	segments []*segment // Oldest first, and at least one.
-	swept    int        // How much of the first has expired.
+	swept    int        // How many bytes of the first segment Expire has passed.
 }
 
+// segment is a block of whole records. It is dropped once the last of them has expired.
 type segment struct {
 	number uint32
 	data   []byte
@@ -58,14 +87,13 @@ type segment struct {
 // Len returns the number of records.
 func (a *Archive) Len() int { return a.index.used }
 
-// Add stores a copy of a record whose ID is not there. It must expire no earlier than others with the same ttl.
-func (a *Archive) Add(hash uint32, r *Record, ttl time.Duration) {
+// Add stores a copy of r, and returns the copy's Size. The archive must not hold r.ID yet,
+// and r must expire no earlier than the records that were added before it with the same ttl.
+func (a *Archive) Add(hash uint32, r *Record, ttl time.Duration) (size int64) {
 	inline := r.Outcome
 	if len(inline) > maxInline {
-		if a.large == nil {
-			a.large = map[[32]byte][]byte{}
-		}
-		a.large[r.ID], inline = bytes.Clone(r.Outcome), nil
+		a.large.Set(r.ID, bytes.Clone(r.Outcome))
+		inline = nil
 	}
 	s := a.room(ttl, outcomeAt+len(inline))
 	offset := len(s.data)
@@ -74,14 +102,19 @@ func (a *Archive) Add(hash uint32, r *Record, ttl time.Duration) {
 	b := s.data[offset:]
 	*(*[32]byte)(b), *(*[32]byte)(b[fingerprintAt:]), *(*[16]byte)(b[ownerAt:]) = r.ID, r.Fingerprint, r.Owner
 	binary.LittleEndian.PutUint64(b[expiresAt:], uint64(r.Expires))
-	binary.LittleEndian.PutUint16(b[callerAt:], r.Caller)
+	binary.LittleEndian.PutUint64(b[callerAt:], r.Caller)
 	binary.LittleEndian.PutUint32(b[hashAt:], hash)
 	binary.LittleEndian.PutUint16(b[lengthAt:], uint16(len(inline)))
 	copy(b[outcomeAt:], inline)
 	a.index.add(slot{hash, s.number, uint32(offset)})
+
+	var stored Record
+	a.read(b, &stored)
+	return stored.Size()
 }
 
-// room returns the last segment of the log for ttl, which it adds if need be, with space for size bytes.
+// room returns a segment at the end of the log for ttl that has size bytes free.
+// It starts a new log or a new segment if it must.
 func (a *Archive) room(ttl time.Duration, size int) *segment {
 	i := slices.IndexFunc(a.logs, func(l log) bool { return l.ttl == ttl })
 	if i < 0 {
@@ -98,7 +131,7 @@ func (a *Archive) room(ttl time.Duration, size int) *segment {
 	if a.segments == nil {
 		a.segments = map[uint32]*segment{}
 	}
-	a.created = max(a.created+1, 1)
+	a.created = max(a.created+1, 1) // Skips 0 on overflow, because 0 marks a free slot.
 	s := &segment{a.created, make([]byte, 0, max(capacity, size))}
 	a.segments[s.number], l.segments = s, append(l.segments, s)
 	return s
@@ -113,14 +146,15 @@ func (a *Archive) Get(hash uint32, id *[32]byte, r *Record) bool {
 	return i >= 0
 }
 
-// Delete makes the record of id absent. Its place in the log is freed when it expires.
+// Delete removes the record of id from the index. Its bytes stay in the log until it expires.
 func (a *Archive) Delete(hash uint32, id *[32]byte) {
 	if i, _ := a.find(hash, id); i >= 0 {
 		a.index.delete(i)
-		delete(a.large, *id)
+		a.large.Delete(*id)
 	}
 }
 
+// find returns the position of id in the index, or -1, and the log's bytes from the start of its record.
 func (a *Archive) find(hash uint32, id *[32]byte) (position int, record []byte) {
 	for i, at := range a.index.candidates(hash) {
 		if b := a.segments[at.segment].data[at.offset:]; [32]byte(b) == *id {
@@ -131,17 +165,18 @@ func (a *Archive) find(hash uint32, id *[32]byte) (position int, record []byte) 
 }
 
 func (a *Archive) read(b []byte, r *Record) {
-	end := size(b)
+	end := length(b)
 	*r = Record{
 		ID: [32]byte(b), Fingerprint: [32]byte(b[fingerprintAt:]), Owner: [16]byte(b[ownerAt:]),
-		Expires: expires(b), Caller: binary.LittleEndian.Uint16(b[callerAt:]), Outcome: b[outcomeAt:end:end],
+		Expires: expires(b), Caller: binary.LittleEndian.Uint64(b[callerAt:]), Outcome: b[outcomeAt:end:end],
 	}
 	if end == outcomeAt {
-		r.Outcome = a.large[r.ID]
+		r.Outcome = a.large.Get(r.ID)
 	}
 }
 
-func size(b []byte) int { return outcomeAt + int(binary.LittleEndian.Uint16(b[lengthAt:])) }
+// length returns how many bytes of a log the record at the start of b takes.
+func length(b []byte) int { return outcomeAt + int(binary.LittleEndian.Uint16(b[lengthAt:])) }
 
 func expires(b []byte) time.Duration { return time.Duration(binary.LittleEndian.Uint64(b[expiresAt:])) }
 
@@ -155,16 +190,17 @@ func (a *Archive) Expire(now time.Duration, limit int, deleted func(Record)) (mo
 			if expires(b) > now {
 				break
 			}
-			// If the index points elsewhere, this record was deleted, and another may have its ID.
+			// If the index does not point here, Delete has removed this record already.
+			// A newer record may have the same ID, and must stay.
 			here := slot{binary.LittleEndian.Uint32(b[hashAt:]), s.number, uint32(l.swept)}
 			if position, _ := a.find(here.hash, (*[32]byte)(b)); position >= 0 && a.index.slots[position] == here {
 				var r Record
 				a.read(b, &r)
 				a.index.delete(position)
-				delete(a.large, r.ID)
+				a.large.Delete(r.ID)
 				deleted(r)
 			}
-			if l.swept += size(b); l.swept == len(s.data) {
+			if l.swept += length(b); l.swept == len(s.data) {
 				delete(a.segments, s.number)
 				l.segments[0] = nil
 				l.segments, l.swept = l.segments[1:], 0

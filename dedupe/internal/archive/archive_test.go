@@ -28,7 +28,7 @@ func TestAgainstAMap(t *testing.T) {
 			"add": func(t *rapid.T) {
 				for _, b := range rapid.SliceOfN(rapid.Byte(), 1, 40).Draw(t, "ids") {
 					ttl, size := time.Duration(1+b%3*10), []int{1, 200, maxInline, maxInline + 1}[(int(b)+int(now))%4]
-					r := Record{ID: [32]byte{b}, Owner: [16]byte{byte(now)}, Expires: now + ttl, Caller: uint16(b), Outcome: bytes.Repeat([]byte{b}, size)}
+					r := Record{ID: [32]byte{b}, Owner: [16]byte{byte(now)}, Expires: now + ttl, Caller: uint64(b), Outcome: bytes.Repeat([]byte{b}, size)}
 					remove(r.ID)
 					archive.Add(hash(r.ID), &r, ttl)
 					model[r.ID] = r
@@ -65,7 +65,7 @@ func TestAgainstAMap(t *testing.T) {
 		})
 
 		archive.Expire(time.Hour, 1<<30, func(Record) {})
-		if archive.Len()+len(archive.logs)+len(archive.segments)+len(archive.large) > 0 || len(archive.index.slots) > minSlots {
+		if archive.Len()+len(archive.logs)+len(archive.segments)+archive.large.Len() > 0 || len(archive.index.slots) > minSlots {
 			t.Fatalf("an empty archive holds %+v", archive)
 		}
 	})

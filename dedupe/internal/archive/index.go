@@ -2,15 +2,20 @@ package archive
 
 import "iter"
 
-const minSlots = 16
+const (
+	minSlots = 16
+	// indexOverhead is the most that the index takes for each record: three slots of 12 bytes.
+	indexOverhead = 3 * 12
+)
 
 // slot says where a record lies. It is free if its segment is 0.
 type slot struct{ hash, segment, offset uint32 }
 
-// index is a hash table with linear probing. It holds no keys, so it is small, a miss
-// reads one cache line, and it is resized without reading any record.
+// index is a hash table with linear probing. It holds hashes in place of the 32-byte IDs, which
+// are in the logs anyway. At a million records it takes 25 MB, where a Go map by ID takes 100 MB,
+// and unlike a Go map it shrinks as records expire.
 type index struct {
-	slots []slot // A power of two of them, at most three quarters used.
+	slots []slot // Their number is a power of two. Above minSlots, 1/3 to 3/4 of them are in use.
 	used  int
 }
 
@@ -42,7 +47,8 @@ func (x *index) place(s slot) {
 	x.slots[i] = s
 }
 
-// delete frees a slot, and moves later ones back so that no search stops short at the gap.
+// delete frees the slot at gap. A search stops at the first free slot, so each later entry whose
+// search passes the gap moves back into it. This is backward-shift deletion.
 func (x *index) delete(gap int) {
 	mask := len(x.slots) - 1
 	for i := (gap + 1) & mask; x.slots[i].segment != 0; i = (i + 1) & mask {
@@ -51,7 +57,7 @@ func (x *index) delete(gap int) {
 		}
 	}
 	x.slots[gap] = slot{}
-	if x.used--; x.used < len(x.slots)/8 && len(x.slots) > minSlots {
+	if x.used--; x.used < len(x.slots)/3 && len(x.slots) > minSlots {
 		x.resize(len(x.slots) / 2)
 	}
 }
