@@ -69,7 +69,7 @@ func TestSurgeOnAHealthyServerIsNotShed(t *testing.T) {
 func TestBurstLongAfterOverloadMayQueue(t *testing.T) {
 	simulateSeeds(t, "constant", 10, typical, "constant", func(s *scene) {
 		s.offer(100, 2*time.Second)
-		time.Sleep(time.Minute)
+		s.run(time.Minute)
 		s.take()
 		for range 200 {
 			s.call()

@@ -5,8 +5,10 @@ import (
 	"math"
 	"math/rand/v2"
 	"slices"
+	"sort"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -21,6 +23,11 @@ var shapes = map[string]shape{
 }
 
 // scene offers open-loop load to a pool of workers behind an adaptive limit, in simulated time.
+//
+// A scene plays out the same way every time. Seeded randomness is not enough for that, because
+// goroutines that wake at one simulated instant run in any order, and one swap changes all that the
+// limit learns afterwards. So only Acquire has its own goroutine. The test's goroutine starts and
+// ends the work of every call, one call at a time, and lets the limiter settle in between.
 type scene struct {
 	t       *testing.T
 	limit   *Concurrency
@@ -30,10 +37,24 @@ type scene struct {
 	outcome Outcome
 	workers int
 
-	calls  sync.WaitGroup
-	mu     sync.Mutex
-	freeAt []time.Time // sorted; when each worker has finished its work
-	tally  *tally
+	lastCall time.Time
+	running  []*sceneCall // sorted by end
+	freeAt   []time.Time  // sorted; when each worker has finished its work
+	tally    *tally
+
+	mu       sync.Mutex
+	answered []*sceneCall  // Acquire has returned, and the scene has not acted on it yet
+	wakeUp   chan struct{} // signals that answered has grown
+}
+
+type sceneCall struct {
+	work       time.Duration
+	outcome    Outcome
+	workers    int
+	start, end time.Time
+
+	permit Permit
+	err    error
 }
 
 // tally counts what ended during one stretch of a scene.
@@ -53,15 +74,14 @@ func newScene(t *testing.T, workers int, service time.Duration, shapeName string
 	s := &scene{
 		t: t, limit: must(NewConcurrency(DefaultMaxInFlight, ConcurrencyConfig{Adaptive: true})),
 		random: rand.New(rand.NewPCG(1, 2)), shape: shapes[shapeName], service: service, workers: workers, tally: &tally{},
+		wakeUp: make(chan struct{}, 1),
 	}
-	t.Cleanup(s.calls.Wait)
+	t.Cleanup(s.finish)
 	return s
 }
 
 // occupy returns when work that arrives now is done.
 func (s *scene) occupy(work time.Duration, workers int) time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	start := time.Now()
 	if workers == 0 {
 		return start.Add(work)
@@ -78,38 +98,98 @@ func (s *scene) occupy(work time.Duration, workers int) time.Time {
 	return end
 }
 
+// call makes one call. The calls of a burst are a nanosecond apart, so that they have an order,
+// and their waits in the limiter's queue run out at different instants.
 func (s *scene) call() {
-	work, outcome, workers := time.Duration(s.shape(s.random)*float64(s.service)), s.outcome, s.workers
-	s.calls.Go(func() {
-		start := time.Now()
-		p, err := s.limit.Acquire(context.Background(), 1)
-		if err == nil {
-			time.Sleep(time.Until(s.occupy(work, workers)))
-			p.Release(outcome)
-		}
+	if s.lastCall.Equal(time.Now()) {
+		s.run(time.Nanosecond)
+	}
+	s.lastCall = time.Now()
+	c := &sceneCall{work: time.Duration(s.shape(s.random) * float64(s.service)), outcome: s.outcome, workers: s.workers, start: time.Now()}
+	go func() {
+		c.permit, c.err = s.limit.Acquire(context.Background(), 1)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if err != nil {
-			s.tally.shed++
+		s.answered = append(s.answered, c)
+		select {
+		case s.wakeUp <- struct{}{}:
+		default:
+		}
+	}()
+	s.startAnswered()
+}
+
+// run lets d pass. Use it instead of time.Sleep, during which no call would start or end.
+func (s *scene) run(d time.Duration) {
+	until := time.Now().Add(d)
+	for {
+		for len(s.running) > 0 && !s.running[0].end.After(time.Now()) {
+			s.endFirst()
+			s.startAnswered()
+		}
+		wait := time.Until(until)
+		if wait <= 0 {
 			return
 		}
-		s.tally.work += work
-		s.tally.latencies = append(s.tally.latencies, time.Since(start))
-	})
+		if len(s.running) > 0 {
+			wait = min(wait, time.Until(s.running[0].end))
+		}
+		select {
+		case <-s.wakeUp:
+		case <-time.After(wait):
+		}
+		s.startAnswered()
+	}
+}
+
+// startAnswered waits for the limiter to settle, and gives the admitted calls to the workers in order of arrival.
+func (s *scene) startAnswered() {
+	synctest.Wait()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	slices.SortFunc(s.answered, func(a, b *sceneCall) int { return a.start.Compare(b.start) })
+	for _, c := range s.answered {
+		if c.err != nil {
+			s.tally.shed++
+			continue
+		}
+		c.end = s.occupy(c.work, c.workers)
+		i := sort.Search(len(s.running), func(i int) bool { return s.running[i].end.After(c.end) })
+		s.running = slices.Insert(s.running, i, c)
+	}
+	s.answered = s.answered[:0]
+	select {
+	case <-s.wakeUp:
+	default:
+	}
+}
+
+// endFirst ends the running call that is due first.
+func (s *scene) endFirst() {
+	c := s.running[0]
+	s.running = s.running[1:]
+	c.permit.Release(c.outcome)
+	s.tally.work += c.work
+	s.tally.latencies = append(s.tally.latencies, time.Since(c.start))
+}
+
+// finish runs until every call has ended or been shed. A call is queued only behind a running one.
+func (s *scene) finish() {
+	for len(s.running) > 0 {
+		s.run(time.Until(s.running[0].end))
+	}
 }
 
 // offer makes Poisson arrivals for d, enough to keep that many workers busy.
 func (s *scene) offer(busy float64, d time.Duration) *tally {
 	for end := time.Now().Add(d); time.Now().Before(end); {
 		s.call()
-		time.Sleep(time.Duration(s.random.ExpFloat64() * float64(s.service) / busy))
+		s.run(time.Duration(s.random.ExpFloat64() * float64(s.service) / busy))
 	}
 	return s.take()
 }
 
 func (s *scene) take() *tally {
-	s.mu.Lock()
-	defer s.mu.Unlock()
 	y := s.tally
 	s.tally = &tally{}
 	return y

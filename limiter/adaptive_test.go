@@ -147,7 +147,7 @@ func TestReplaysDoNotSetTheUnloadedLatency(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newScene(t, 20, typical, "constant")
 		s.offer(60, 3*time.Second)
-		s.calls.Wait()
+		s.finish()
 		settled := s.limit.Limit()
 		s.service, s.outcome = 50*time.Microsecond, Skipped
 		s.offer(0.01, time.Minute)
@@ -171,7 +171,7 @@ func TestAdaptiveStaysWithinFloorAndCeiling(t *testing.T) {
 		if s.offer(100, time.Minute); s.limit.Limit() != 5 {
 			t.Errorf("the limit is %d, want the floor", s.limit.Limit())
 		}
-		s.calls.Wait()
+		s.finish()
 		if _, err := s.limit.Acquire(t.Context(), 40); err != nil {
 			t.Errorf("work heavier than the limit can't run alone: %v", err)
 		}
