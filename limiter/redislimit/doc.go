@@ -7,6 +7,9 @@
 // bucket if they use the same prefix, and a rule of the same name and scope.
 // A bucket keeps its tokens when the rule's limit changes.
 //
+// A bucket is one Redis key: the prefix, the format "v1:", and 22 characters that hash the rule's
+// name and scope, the tier, the caller and the method. It expires when the bucket is full again.
+//
 // # Round trips
 //
 // One Lua script runs the takes and the refunds. Concurrent takes are batched into one round trip,
