@@ -15,8 +15,9 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
 )
 
-// apply sends a batch to grpcguard_apply. Of the steps that would change one record, only the
-// first is sent as it is. The others only read it, and are tried again if they still have work to do.
+// apply sends a batch to the SQL function grpcguard_apply, which can change each record only once.
+// So if several steps would change one record, all but the first are sent as reads, and
+// batchstore sends them again if they still have work to do.
 func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) error {
 	var batch, renewals arrays
 	writers := make(map[dedupe.ID]*batchstore.Step, len(steps))
@@ -33,6 +34,7 @@ func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) er
 		case r.DoneTTL == 0 || r.DoneTTL >= r.TTL:
 			batch.add(r.Letter(), r, r.TTL, r.Key.Bytes())
 		default:
+			// Two TTLs: the short one plans the row's deletion, and the long one sets its expiry. See prolong.sql.
 			batch.add(r.Letter(), r, r.DoneTTL, r.Key.Bytes())
 			renewals.add(byte(batchstore.Renew), r, r.TTL, nil)
 		}
@@ -46,7 +48,7 @@ func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) er
 	err := query(ctx, pool, statements, func(row pgx.Rows) error {
 		var id dedupe.ID
 		columns := row.RawValues()
-		if copy(id[:], columns[0]); columns[1] == nil {
+		if copy(id[:], columns[0]); columns[1] == nil { // A row with only an id reports a change.
 			writers[id].Out.Changed = true
 			return nil
 		}
@@ -72,7 +74,7 @@ func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) er
 	return err
 }
 
-// arrays is a batch of steps, as grpcguard_apply takes it.
+// arrays is a batch of steps as the parallel arrays that grpcguard_apply takes.
 type arrays struct {
 	kinds                               pgtype.FlatArray[byte]
 	leases, ttls                        []int64
@@ -95,9 +97,11 @@ func (a *arrays) params() []param {
 	}
 }
 
+// These are SQLSTATE codes.
 const diskFull, lockTimeout, undefinedTable = "53100", "55P03", "42P01"
 
-// separable reports whether one step may have failed a batch, rather than the server or the connection.
+// separable reports whether a batch may have failed because of a single step, and not because of
+// the server or the connection. Such a batch is split and sent again, so that the other steps succeed.
 func separable(err error) bool {
 	state := sqlState(err)
 	if state == "" {

@@ -10,12 +10,13 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 )
 
-// Commit commits tx, and with it the record of the deduplicated work in ctx, whose result is
-// reply. Either both are stored or neither is, so the work takes effect exactly once. Declare
-// the method rerun safe: if its owner dies before the commit, a retry then simply runs it again.
+// Commit stores reply as the result of the keyed call in ctx, inside tx, and commits tx.
+// Either the handler's writes and the reply are both stored or neither is, so the work takes effect
+// exactly once. Declare the method rerun safe: if its server dies before the commit, a retry then
+// simply runs it again.
 //
 // Call it in place of tx.Commit, as the handler's last step, and return reply if it succeeds.
-// Response headers and trailers must be set before. The transaction must be in the store's
+// Response headers and trailers must be set first. The transaction must be in the store's
 // database, must not be nested in another, and must hold all that the work changes. Above READ
 // COMMITTED it must end within a quarter of the lease, or it conflicts with the lease's renewal.
 //
@@ -30,7 +31,7 @@ func Commit[T any](ctx context.Context, tx pgx.Tx, reply T) error {
 		case err != nil:
 			return err
 		case tag.RowsAffected() == 0:
-			_ = tx.Rollback(ctx) // CompleteWith asks the store why, which needs a connection.
+			_ = tx.Rollback(ctx) // Frees the connection, which CompleteWith may need to read the record.
 			return dedupe.ErrNotOwner
 		}
 		err = tx.Commit(ctx)
@@ -49,7 +50,8 @@ func Commit[T any](ctx context.Context, tx pgx.Tx, reply T) error {
 	return nil
 }
 
-// refused reports whether the server answered a commit with a rollback: a conflict, or a deferred constraint.
+// refused reports whether the server rejected a commit, because of a serialization failure, a deadlock
+// or a deferred constraint. Then nothing was written. After any other error the commit may have happened.
 func refused(err error) bool {
 	state := sqlState(err)
 	return state == "40001" || state == "40P01" || state != "" && state[:2] == "23"

@@ -30,7 +30,8 @@ func source(name string) string {
 	return string(text)
 }
 
-// beginSQL overrides the database's default, since steps must see what has just been committed.
+// beginSQL overrides the database's default isolation level, because each statement of a step
+// must see what other transactions have just committed.
 const beginSQL = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
 // param is a query's argument, with the PostgreSQL type that it is sent as.
@@ -46,9 +47,11 @@ type statement struct {
 
 var binary = []int16{pgx.BinaryFormatCode}
 
-// query runs statements in a transaction of their own, in one round trip, and calls scan for each row of the first.
-// Trust the rows only if it returns nil. It goes beneath pgx's query modes, because each of those
-// names a prepared statement, takes a second round trip, or sends its arguments as text.
+// query runs statements in one transaction and one round trip, and calls scan for each row of the
+// first statement. The rows arrive before the commit does, so trust them only if query returns nil.
+//
+// It uses pgconn directly, because each of pgx's query modes has a drawback: it names a prepared
+// statement, which an old PgBouncer loses, or takes a second round trip, or sends its arguments as text.
 func query(ctx context.Context, pool *pgxpool.Pool, statements []statement, scan func(pgx.Rows) error) error {
 	conn, err := checkOut(ctx, pool)
 	if err != nil {
@@ -75,7 +78,7 @@ func query(ctx context.Context, pool *pgxpool.Pool, statements []statement, scan
 	results := wire.ExecBatch(ctx, &batch)
 	for i := 0; results.NextResult(); i++ {
 		rows := pgx.RowsFromResultReader(types, results.ResultReader())
-		for i == 2 && err == nil && rows.Next() {
+		for i == 2 && err == nil && rows.Next() { // Results 0 and 1 are those of beginSQL and settingsSQL.
 			err = scan(rows)
 		}
 		rows.Close()

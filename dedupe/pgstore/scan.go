@@ -14,7 +14,8 @@ import (
 // pageRows is how many rows one step of expiry or of listing touches.
 const pageRows = 500
 
-// ListUnknown implements dedupe.Store. It reads the whole table, a page at a time.
+// ListUnknown yields the unknown records. It reads the whole table, a page at a time,
+// and holds no connection while the caller's loop runs.
 func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, error] {
 	return batchstore.List(func(after *[]byte) (found []dedupe.Unresolved, more bool, err error) {
 		params := []param{{pgtype.ByteaOID, append([]byte{}, *after...)}, {pgtype.Int8OID, pageRows}}

@@ -12,11 +12,13 @@ import (
 // schemaVersion is the number of the last sql/schema_N.sql. Each of those files is run once, in order.
 const schemaVersion = 1
 
-// migrate needs the right to create tables only if there is something to create.
+// migrate brings the schema up to schemaVersion. It looks before it creates anything,
+// so a role that may not create tables can open a store whose schema is current.
 func migrate(ctx context.Context, pool *pgxpool.Pool, log *slog.Logger) error {
 	const unprepared = pgx.QueryExecModeSimpleProtocol
 	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{BeginQuery: beginSQL}, func(tx pgx.Tx) error {
-		// Of the replicas that start together, one does the work. None waits for a stalled one for ever.
+		// The advisory lock lets one replica migrate while the others wait. The timeouts keep
+		// a replica that stalls with the lock from blocking the others for ever.
 		if _, err := tx.Exec(ctx, `SET LOCAL lock_timeout = '60s'; SET LOCAL idle_in_transaction_session_timeout = '30s';
 			SELECT pg_advisory_xact_lock(hashtext('grpcguard_migrations'))`, unprepared); err != nil {
 			return err

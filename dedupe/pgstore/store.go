@@ -23,8 +23,8 @@ const lanes = 2
 // Config tunes a Store. The zero value is safe.
 type Config struct {
 	// Reserve is a small pool that nothing else uses, for renewing leases. The default is one
-	// connection with the main pool's settings. Behind PgBouncer that reserves nothing, so if
-	// your transactions can fill its pool, give a direct connection or another PgBouncer pool.
+	// connection with the main pool's settings. Behind PgBouncer that connection shares PgBouncer's
+	// pool with your transactions. If they can fill it, give a direct connection or another PgBouncer pool.
 	Reserve *pgxpool.Pool
 	// Logger gets warnings. The default is slog.Default.
 	Logger *slog.Logger
@@ -32,20 +32,19 @@ type Config struct {
 
 // Store is a dedupe.Store in PostgreSQL. It is safe for concurrent use.
 type Store struct {
-	*steps // Through the caller's pool.
-	pool   *pgxpool.Pool
+	pool *pgxpool.Pool
+	// steps goes through pool, which the store shares with the program's handlers.
+	steps *batchstore.Steps
 	// reserved goes through a connection that nothing else can take, so that handlers
 	// which fill the pool cannot cost each other their leases or their outcomes.
-	reserved *steps
+	reserved *batchstore.Steps
 	closers  []func()
 }
-
-type steps = batchstore.Steps
 
 var _ dedupe.Store = (*Store)(nil)
 
 // Open creates or migrates the store's tables, and returns a store that uses pool.
-// The pool stays the caller's: close it after the store.
+// The store does not close pool: close it after the store.
 func Open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	if pool == nil {
 		return nil, errors.New("pgstore: the pool is nil")
@@ -56,7 +55,8 @@ func Open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	s, reserve := &Store{pool: pool}, cfg.Reserve
 	if reserve == nil {
 		small := pool.Config()
-		// The second takes over while pgx is still closing a first that has died silently.
+		// One connection is enough. The pool may open a second, because a connection that has
+		// died silently keeps its place in the pool for as long as pgx takes to close it.
 		small.MinConns, small.MinIdleConns, small.MaxConns = 1, 0, 2
 		var err error
 		if reserve, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), small); err != nil {
@@ -71,7 +71,8 @@ func Open(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	return s, nil
 }
 
-func through(pool *pgxpool.Pool, lanes int) (*steps, func()) {
+// through returns steps that are batched over at most lanes of pool's connections.
+func through(pool *pgxpool.Pool, lanes int) (*batchstore.Steps, func()) {
 	return batchstore.New(batchstore.Config{
 		Flush:     func(ctx context.Context, batch []*batchstore.Step) error { return apply(ctx, pool, batch) },
 		Lanes:     lanes,
@@ -87,23 +88,43 @@ func (s *Store) Close() error {
 	return nil
 }
 
-// Renew implements dedupe.Store.
+// Claim creates a running record or takes over an unknown one, as [dedupe.Store] describes, and
+// returns the record as it then stands. It returns dedupe.ErrStoreFull if the server's disk is full.
+func (s *Store) Claim(ctx context.Context, claim dedupe.Claim) (dedupe.Record, error) {
+	return s.steps.Claim(ctx, claim)
+}
+
+// Renew makes the lease end lease.Duration from now.
+// It returns dedupe.ErrNotOwner unless lease.Owner holds the record.
 func (s *Store) Renew(ctx context.Context, lease dedupe.Lease) error {
-	return either(s.reserved, s.steps, func(via *steps) error { return via.Renew(ctx, lease) })
+	return either(s.reserved, s.steps, func(via *batchstore.Steps) error { return via.Renew(ctx, lease) })
 }
 
-// Complete implements dedupe.Store.
+// Complete makes the record done, and keeps its outcome for lease.TTL.
+// It returns dedupe.ErrNotOwner unless lease.Owner holds the record.
 func (s *Store) Complete(ctx context.Context, lease dedupe.Lease, outcome []byte) error {
-	return either(s.steps, s.reserved, func(via *steps) error { return via.Complete(ctx, lease, outcome) })
+	return either(s.steps, s.reserved, func(via *batchstore.Steps) error { return via.Complete(ctx, lease, outcome) })
 }
 
-// Release implements dedupe.Store.
+// Release deletes an unfinished record, which frees its key.
+// It returns dedupe.ErrNotOwner unless lease.Owner holds the record.
 func (s *Store) Release(ctx context.Context, lease dedupe.Lease) error {
-	return either(s.steps, s.reserved, func(via *steps) error { return via.Release(ctx, lease) })
+	return either(s.steps, s.reserved, func(via *batchstore.Steps) error { return via.Release(ctx, lease) })
 }
 
-// either takes an owner's step through whichever pool has a connection.
-func either(first, second *steps, step func(via *steps) error) error {
+// Get returns the record, or the zero Record if there is none.
+func (s *Store) Get(ctx context.Context, id dedupe.ID) (dedupe.Record, error) {
+	return s.steps.Get(ctx, id)
+}
+
+// Forget deletes the record, if any, whatever its state and owner.
+func (s *Store) Forget(ctx context.Context, id dedupe.ID) error {
+	return s.steps.Forget(ctx, id)
+}
+
+// either sends a step through first, or through second if first's pool has no connection to give.
+// It is for the steps of work that is already running, which must get through when a pool is full.
+func either(first, second *batchstore.Steps, step func(via *batchstore.Steps) error) error {
 	err := step(first)
 	if errors.Is(err, errNoConnection) {
 		return step(second)

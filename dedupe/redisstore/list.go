@@ -13,7 +13,7 @@ import (
 
 const scanCount = 256
 
-// ListUnknown implements dedupe.Store. It scans every key on each primary, and may yield a record twice.
+// ListUnknown yields the unknown records. It scans every key on each primary, and may yield a record twice.
 func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, error] {
 	type cursor struct {
 		left []primary
@@ -33,13 +33,14 @@ func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, er
 		if c.scan = page.Cursor; c.scan == 0 {
 			c.left = c.left[1:]
 		}
-		// A longer name is under another store's prefix, which begins with ours.
+		// Skip names of another length. They belong to a store whose prefix begins with ours.
 		length := len(s.name(&dedupe.ID{}))
 		found, err = s.unknownAmong(ctx, slices.DeleteFunc(page.Elements, func(name string) bool { return len(name) != length }))
 		return found, len(c.left) > 0, err
 	})
 }
 
+// unknownAmong reads the records with these names, and returns the unknown ones.
 func (s *Store) unknownAmong(ctx context.Context, names []string) (found []dedupe.Unresolved, err error) {
 	var calls []redisscript.Call
 	for keys := range slices.Chunk(names, redisscript.KeysPerCall(s.client)) {

@@ -19,11 +19,13 @@ const (
 
 var errNotARecord = errors.New("redisstore: a key under the prefix does not hold a record")
 
+// appendOwner adds the start of a record: its format and its owner.
 func appendOwner(b []byte, r *batchstore.Request) []byte {
 	return append(append(slices.Grow(b, fingerprintAt), dedupe.Format), r.Owner[:]...)
 }
 
-// appendRest adds the end of the record that a step writes. The script keeps what comes before it.
+// appendRest adds the part of a record that the step replaces, which always runs to the record's end.
+// For a renewal or a completion, the script keeps the earlier part from the old record.
 func appendRest(b []byte, r *batchstore.Request) []byte {
 	switch r.Kind {
 	case batchstore.Claim:
@@ -36,7 +38,8 @@ func appendRest(b []byte, r *batchstore.Request) []byte {
 	return b
 }
 
-// digits spells a TTL in ttlDigits, by adding a leading 1 and cutting it off.
+// digits returns a TTL's milliseconds, padded with zeros to ttlDigits.
+// Adding 1e15 makes the zeros, and the leading 1 is then cut off.
 func digits(ttl time.Duration) []byte { return strconv.AppendInt(nil, 1e15+millis(ttl), 10)[1:] }
 
 // lifetime returns the milliseconds that the record lives after a step writes it.
@@ -53,11 +56,11 @@ func millis(ttl time.Duration) int64 { return max((ttl + time.Millisecond - 1).M
 type record struct {
 	format             int
 	owner, fingerprint []byte
-	key, outcome       []byte // One or the other.
+	key, outcome       []byte // An unfinished record has a key, and a done one an outcome.
 	leaseLeft          time.Duration
 }
 
-// parseRecord reads only the format of a record that another version wrote.
+// parseRecord reads a stored record. If it is in another format, only the format is returned.
 func parseRecord(value string) (record, error) {
 	if value != "" && value[0] != dedupe.Format {
 		return record{format: int(value[0])}, nil

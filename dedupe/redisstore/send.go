@@ -22,7 +22,9 @@ var source string
 
 var script = redisscript.New(source)
 
-// send applies a batch in one round trip, and a second only for claims that met unfinished work or a refusal.
+// send applies a batch. A claim that may not take over is a plain SET NX GET, and every other
+// step goes through the script, all in one round trip. A second round trip reads the records
+// of the claims that their SET did not settle.
 func (s *Store) send(ctx context.Context, steps []*batchstore.Step) error {
 	var (
 		claims, scripted []*batchstore.Step
@@ -56,8 +58,9 @@ func (s *Store) send(ctx context.Context, steps []*batchstore.Step) error {
 	return nil
 }
 
-// readClaim answers a claim from its SET, and reports whether that says enough. It cannot
-// tell whether a lease is live, and a server that refuses writes may still hold a record to replay.
+// readClaim answers a claim from the result of its SET, and reports whether that answer is final.
+// It is not if the SET found an unfinished record, since only the script can tell whether the lease
+// is live. Nor is it if the server refused the write, since it may still hold a record to replay.
 func readClaim(step *batchstore.Step, result rueidis.RedisResult) (settled bool) {
 	value, err := result.ToString()
 	switch {
@@ -75,7 +78,8 @@ func readClaim(step *batchstore.Step, result rueidis.RedisResult) (settled bool)
 	return r.key == nil
 }
 
-// run reorders steps and answers them through the script, and returns the results of the commands that it sends along.
+// run sends steps through the script and sets their answers. It sorts steps in place, to group them
+// by kind. The commands in along share the round trip, and run returns their results.
 func (s *Store) run(ctx context.Context, steps []*batchstore.Step, along rueidis.Commands) []rueidis.RedisResult {
 	var (
 		calls  []redisscript.Call
@@ -102,7 +106,7 @@ func (s *Store) run(ctx context.Context, steps []*batchstore.Step, along rueidis
 	return results[len(calls):]
 }
 
-// compareKinds finds steps equal if one run of the script can take both.
+// compareKinds orders steps by letter and lifetime. Steps that compare equal can share one call of the script.
 func compareKinds(a, b *batchstore.Step) int {
 	return cmp.Or(cmp.Compare(a.In.Letter(), b.In.Letter()), cmp.Compare(lifetime(&a.In), lifetime(&b.In)))
 }
@@ -136,7 +140,8 @@ func readAnswer(answer rueidis.RedisMessage) (batchstore.Answer, error) {
 	return batchstore.Answer{Record: r.view()}, err
 }
 
-// readRecord reads an answer that is not a number.
+// readRecord reads an answer of the script that holds a record: either the record alone,
+// or a pair of the record and the milliseconds left of its lease.
 func readRecord(answer rueidis.RedisMessage) (record, error) {
 	var leaseLeft int64
 	if pair, err := answer.ToArray(); err == nil && len(pair) == 2 {

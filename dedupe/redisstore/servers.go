@@ -16,7 +16,8 @@ type primary struct {
 	info   map[string]string
 }
 
-// primaries returns at least one. A node that does not answer is an error, as it may be one.
+// primaries returns the primaries behind client, or an error if there is none.
+// A node that does not answer is an error too, because it may be a primary.
 func primaries(ctx context.Context, client rueidis.Client) ([]primary, error) {
 	var found []primary
 	for addr, node := range client.Nodes() {

@@ -1,27 +1,34 @@
 #!lua flags=allow-oom
--- Applies one kind of step to each key. ARGV holds the step's letter and the keys' new lifetime
--- in milliseconds, and then for each key the format and owner, and the rest of its new record.
--- A server at maxmemory refuses new claims, which are a plain SET, but still runs these.
+-- Applies one kind of step to each key in KEYS. ARGV[1] is the step's letter, and ARGV[2] the
+-- keys' new lifetime in milliseconds. Two arguments follow for each key: the format and owner,
+-- and the part of the record that the step replaces.
+--
+-- The flag allow-oom lets this script run on a server at maxmemory, so running work can finish.
+-- New claims are a plain SET, which such a server refuses.
 --
 -- A record is one string: the format (1 byte), the owner (16) and the fingerprint (32), then
---   'r', the caller's key, and the TTL (15 digits, milliseconds); or
---   'd' and the outcome.
--- An unfinished record expires one TTL after its lease ends, so its lease is live while it
--- has more than its TTL to live. That lets a claim use the server's clock without a script.
+--   'r', the caller's key, and the TTL (15 digits, milliseconds), if it is unfinished; or
+--   'd' and the outcome, if it is done.
+-- An unfinished record expires one TTL after its lease ends. So the time left of its lease is
+-- its PTTL less its TTL, and a plain SET can start a lease on the server's clock.
 --
--- The answer to a step is 1 if it made its change. Otherwise it is 0 if there is no record,
--- a done record, an unfinished record with the milliseconds left of its lease, or an error.
+-- There is one answer for each key:
+--   1                       the step made its change;
+--   0                       there is no record;
+--   a string                nothing changed, and this done record is there;
+--   a string and a number   nothing changed; this unfinished record has that many ms of lease left;
+--   an error.
 
 local call, sub, byte = redis.call, string.sub, string.byte
 local step, lifetime = ARGV[1], ARGV[2]
 
-local function unfinished(record) return record and byte(record, 50) == 114 end
+local function unfinished(record) return record and byte(record, 50) == 114 end -- 114 is 'r'.
 
 local function leaseLeft(key, record) return call('PTTL', key) - (tonumber(sub(record, -15)) or 0) end
 
 local function apply(key, owner, rest)
   if step == 'f' then return call('DEL', key) end -- Forget.
-  if step == 'u' and not unfinished(call('GETRANGE', key, 0, 49)) then return 0 end -- Get, unless done.
+  if step == 'u' and not unfinished(call('GETRANGE', key, 0, 49)) then return 0 end -- Get, for a listing: skips done records.
 
   local old = call('GET', key)
   local open = unfinished(old)

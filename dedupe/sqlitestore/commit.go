@@ -17,7 +17,7 @@ import (
 // commit applies a batch in one transaction, and so with one fsync.
 func (s *Store) commit(ctx context.Context, steps []*batchstore.Step) error {
 	err := sqlitefile.InTx(ctx, s.db, func(tx *sql.Tx) error {
-		// The clock is read under the write lock, so a wait for the lock shortens no lease.
+		// Read the clock once the write lock is held, so that time spent waiting for it does not shorten a lease.
 		t := transaction{tx: tx, stmts: &s.stmts, bound: map[*sql.Stmt]*sql.Stmt{}, now: time.Now().UnixMicro()}
 		for _, step := range steps {
 			var err error
@@ -33,7 +33,8 @@ func (s *Store) commit(ctx context.Context, steps []*batchstore.Step) error {
 	return err
 }
 
-// separable reports whether one step may have failed a batch, rather than the file or its lock.
+// separable reports whether a batch may have failed because of a single step, and not because of
+// the file or its lock. Such a batch is split and sent again, so that the other steps succeed.
 func separable(err error) bool {
 	switch sqlitefile.Code(err) {
 	case sqlite3.SQLITE_FULL, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_CORRUPT:
@@ -42,13 +43,14 @@ func separable(err error) bool {
 	return false
 }
 
-// transaction runs its statements without a context of their own. They never wait, the
-// transaction's context still ends it, and the driver would start a goroutine for each.
+// transaction applies the steps of one batch. It passes no context to its statements, because the
+// driver would start a goroutine to watch each one. They need none: they never wait for a lock,
+// and the transaction's own context can still end it.
 type transaction struct {
 	tx    *sql.Tx
 	stmts *statements
-	bound map[*sql.Stmt]*sql.Stmt
-	now   int64
+	bound map[*sql.Stmt]*sql.Stmt // Each prepared statement's copy for tx.
+	now   int64                   // Unix microseconds.
 }
 
 func (t *transaction) apply(r *batchstore.Request) (batchstore.Answer, error) {

@@ -22,7 +22,8 @@ func source(name string) string {
 	return strings.TrimSpace(string(text))
 }
 
-// migrate holds the write lock, so of the processes that start together, one does the work.
+// migrate brings the schema up to schemaVersion. tx holds the write lock,
+// so if several processes start together, one migrates while the others wait.
 func migrate(ctx context.Context, tx *sql.Tx) error {
 	if _, err := tx.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS grpcguard_migrations (version INTEGER PRIMARY KEY) STRICT"); err != nil {
 		return err

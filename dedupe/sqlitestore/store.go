@@ -15,7 +15,8 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe/sqlitestore/internal/sqlitefile"
 )
 
-// pageRows is how many rows one step of expiry or of listing touches, while other steps wait.
+// pageRows is how many rows one step of expiry or of listing touches.
+// It is small because all other steps wait for the one connection meanwhile.
 const pageRows = 256
 
 // Config tunes a Store. The zero value is safe.
@@ -26,25 +27,23 @@ type Config struct {
 
 // Store is a dedupe.Store in a SQLite file. It is safe for concurrent use.
 type Store struct {
-	*steps
+	steps      *batchstore.Steps
 	db         *sql.DB
 	stmts      statements
 	closeSteps func()
 	stopExpiry func()
 }
 
-type steps = batchstore.Steps
-
 var _ dedupe.Store = (*Store)(nil)
 
 // Open opens the file at path, whose folder must exist, and creates or migrates its tables.
-// The store makes its own connection, because its durability rests on that connection's settings.
+// The store makes its own connection, because its durability depends on that connection's settings.
 func Open(ctx context.Context, path string, cfg Config) (*Store, error) {
 	db, err := sqlitefile.Open(ctx, path, migrate)
 	if err != nil {
 		return nil, fmt.Errorf("sqlitestore: open %q: %w", path, err)
 	}
-	db.SetMaxOpenConns(1) // SQLite has one writer, and waiting here is fairer than its busy loop.
+	db.SetMaxOpenConns(1) // SQLite allows one writer, and waiting for the connection is fairer than polling for its lock.
 	s := &Store{db: db}
 	if s.stmts, err = prepare(ctx, db); err != nil {
 		return nil, fmt.Errorf("sqlitestore: open %q: %w", path, errors.Join(err, db.Close()))
@@ -61,7 +60,42 @@ func (s *Store) Close() error {
 	return s.db.Close()
 }
 
-// ListUnknown implements dedupe.Store.
+// Claim creates a running record or takes over an unknown one, as [dedupe.Store] describes, and
+// returns the record as it then stands. It returns dedupe.ErrStoreFull if the disk is full.
+func (s *Store) Claim(ctx context.Context, claim dedupe.Claim) (dedupe.Record, error) {
+	return s.steps.Claim(ctx, claim)
+}
+
+// Renew makes the lease end lease.Duration from now.
+// It returns dedupe.ErrNotOwner unless lease.Owner holds the record.
+func (s *Store) Renew(ctx context.Context, lease dedupe.Lease) error {
+	return s.steps.Renew(ctx, lease)
+}
+
+// Complete makes the record done, and keeps its outcome for lease.TTL.
+// It returns dedupe.ErrNotOwner unless lease.Owner holds the record.
+func (s *Store) Complete(ctx context.Context, lease dedupe.Lease, outcome []byte) error {
+	return s.steps.Complete(ctx, lease, outcome)
+}
+
+// Release deletes an unfinished record, which frees its key.
+// It returns dedupe.ErrNotOwner unless lease.Owner holds the record.
+func (s *Store) Release(ctx context.Context, lease dedupe.Lease) error {
+	return s.steps.Release(ctx, lease)
+}
+
+// Get returns the record, or the zero Record if there is none.
+func (s *Store) Get(ctx context.Context, id dedupe.ID) (dedupe.Record, error) {
+	return s.steps.Get(ctx, id)
+}
+
+// Forget deletes the record, if any, whatever its state and owner.
+func (s *Store) Forget(ctx context.Context, id dedupe.ID) error {
+	return s.steps.Forget(ctx, id)
+}
+
+// ListUnknown yields the unknown records. It reads the whole table, a page at a time,
+// and holds no connection while the caller's loop runs.
 func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, error] {
 	return batchstore.List(func(seq *int64) (found []dedupe.Unresolved, more bool, err error) {
 		rows, err := s.stmts.list.QueryContext(ctx, *seq, time.Now().UnixMicro(), pageRows)

@@ -2,7 +2,7 @@
 // and never change until they expire. It packs them into blocks of bytes with no pointers.
 //
 // That saves memory and garbage collection. With a million 200-byte replies, a record takes
-// about 330 bytes and a collection about 3 ms of CPU. As structs in a Go map they take about
+// about 330 bytes and a collection about 2 ms of CPU. As structs in a Go map they take about
 // 445 bytes and more than 100 ms, and one byte slice for each record still takes 50 ms or more.
 //
 // Records are appended to a log, and there is one log for each TTL. So every log is in order

@@ -6,7 +6,7 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 )
 
-// Page reads the unknown records among a bounded number that follow cursor, and moves cursor on.
+// Page reads a bounded number of records after cursor, returns the unknown ones, and advances cursor.
 // The first call gets the zero cursor.
 type Page[C any] func(cursor *C) (found []dedupe.Unresolved, more bool, err error)
 

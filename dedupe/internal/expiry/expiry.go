@@ -17,8 +17,8 @@ const (
 // Step deletes a bounded number of expired records, and reports whether there may be more.
 type Step func(ctx context.Context) (more bool, err error)
 
-// Start calls step every second, and again at once while it finds more.
-// The function that it returns stops that, and waits for a step in progress.
+// Start starts a goroutine that calls step every second, and again at once for as long as step
+// reports more. Errors are logged. stop ends the goroutine, and waits for a step in progress.
 func Start(step Step, logger *slog.Logger) (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	log, done := warn.New(logger), make(chan struct{})

@@ -1,5 +1,6 @@
--- Visits at most $1 rows that are due. A row that has lived longer than its claim foresaw is due again
--- later, and within a day, since an unknown row that is resolved expires sooner than it would have.
+-- Visits at most $1 rows whose sweep_after has passed, and deletes those that have expired.
+-- sweep_after is only an estimate from the claim, so a row that is still live gets a later one.
+-- That is at most a day away, because resolving an unknown row brings its expiry forward.
 WITH due AS (
     SELECT id, expires FROM grpcguard_records WHERE sweep_after <= now()
     ORDER BY sweep_after LIMIT $1 FOR UPDATE SKIP LOCKED
