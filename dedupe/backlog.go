@@ -15,8 +15,9 @@ import (
 )
 
 const (
-	// The backlog holds this many endings and bytes of outcomes. Undone claims may fill only
-	// half, because an outage makes one for each refused call, and outcomes matter more.
+	// The backlog holds at most this many endings, and this many bytes of outcomes. Endings that
+	// only undo a failed claim may fill half of it. An outage makes one of those for each refused
+	// call, and they must not crowd out the outcomes of work that has run.
 	maxBacklog      = 20_000
 	maxBacklogBytes = 256 << 20
 
@@ -24,14 +25,16 @@ const (
 	backlogWriters  = 64
 )
 
-// backlog holds the endings that the store did not acknowledge, until it does.
+// backlog holds the endings (the store steps that end a claim) that the store has not
+// acknowledged. They are tried again in the background, so that a short outage of the store
+// does not lose an outcome or leave a key unknown.
 type backlog struct {
-	size  atomic.Int64 // Of endings. It is read without the lock on every call.
-	added chan struct{}
+	size  atomic.Int64  // The number of endings. Every call reads it, without the lock.
+	added chan struct{} // Wakes writeBacklog.
 
 	mu      sync.Mutex
-	pending map[flightKey][]*ending // The slices and their endings are replaced, never changed.
-	bytes   int
+	pending map[flightKey][]*ending // Copied on write, slices and endings alike, so they can be read after unlocking.
+	bytes   int                     // The size of the pending outcomes.
 }
 
 // postpone queues an ending. If there is no room, its key is left to become unknown, which is safe.
@@ -61,7 +64,8 @@ func (d *Deduper) postpone(key flightKey, e ending) {
 	}
 }
 
-// replace swaps old for next, or removes it if next is nil, unless another goroutine has done either.
+// replace swaps old for next, or removes it if next is nil, unless another goroutine has
+// already replaced or removed old.
 func (b *backlog) replace(key flightKey, old, next *ending) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -82,8 +86,8 @@ func (b *backlog) replace(key flightKey, old, next *ending) {
 	}
 }
 
-// flushBacklog writes the endings that wait under key. A retry that reaches this
-// process thus never mistakes a key for unknown while the truth is in the queue.
+// flushBacklog writes the endings that wait under key. A retry calls it before it claims the key,
+// so that it does not find the key unknown while this process still holds the real outcome.
 func (d *Deduper) flushBacklog(ctx context.Context, key flightKey) error {
 	b := &d.backlog
 	if b.size.Load() == 0 {
@@ -100,6 +104,11 @@ func (d *Deduper) flushBacklog(ctx context.Context, key flightKey) error {
 	return nil
 }
 
+// retryEnding sends an ending again, and takes it out of the backlog once the store has settled it.
+//
+// ErrNotOwner usually settles it, since the record is gone or another run has it. But an ending
+// that undoes a failed claim can overtake that claim on the way to the store. So it stays for
+// one more StoreTimeout, in which the claim can arrive, and is then sent a last time.
 func (d *Deduper) retryEnding(ctx context.Context, key flightKey, e *ending) error {
 	sent := time.Now()
 	err := d.write(ctx, e)
@@ -118,6 +127,7 @@ func (d *Deduper) retryEnding(ctx context.Context, key flightKey, e *ending) err
 	return nil
 }
 
+// writeBacklog retries the backlog at intervals while it has endings, until the Deduper is closed.
 func (d *Deduper) writeBacklog() {
 	for {
 		var due <-chan time.Time
@@ -135,7 +145,9 @@ func (d *Deduper) writeBacklog() {
 	}
 }
 
-// retryBacklog tries each ending that is due, in random order, until it is plain that the store is still down.
+// retryBacklog sends each ending that is due, and drops those whose records have expired anyway.
+// After a few failures it takes the store to be still down, and stops. The map's order is random,
+// so an ending that always fails cannot block the others.
 func (d *Deduper) retryBacklog() {
 	d.backlog.mu.Lock()
 	pending := maps.Clone(d.backlog.pending)

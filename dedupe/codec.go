@@ -8,13 +8,14 @@ import (
 // Codec turns a result into the bytes that are stored, and back. Records outlive a
 // deploy, so Decode must read what earlier versions of the program wrote.
 type Codec[T any] interface {
-	// Append adds the encoding of value to dst, as the append function does, and keeps no reference to either.
+	// Append adds the encoding of value to dst and returns the result, as the append function does.
+	// It must keep no reference to dst or to value.
 	Append(dst []byte, value T) ([]byte, error)
-	// Decode neither changes data nor keeps a reference to it.
+	// Decode returns the value that data encodes. It must not change data or keep a reference to it.
 	Decode(data []byte) (T, error)
 }
 
-// JSON is a Codec that replays what encoding/json keeps of a value: its exported fields.
+// JSON is a Codec that uses encoding/json, so a replay has only a value's exported fields.
 // A number in a value of type any replays as a json.Number, since a float64 would lose digits.
 type JSON[T any] struct{}
 

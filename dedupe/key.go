@@ -6,12 +6,13 @@ import (
 	"errors"
 )
 
-// Format is the version of all that a record holds: its id, its fingerprint and its outcome.
+// Format is the version of the way in which a record's ID, fingerprint and outcome are
+// computed and encoded. A store keeps it with each record.
 const Format = 1
 
 // Key names one piece of work. Its parts are compared exactly.
 type Key struct {
-	// Caller scopes the key to one tenant, so that none sees another's result.
+	// Caller scopes the key to one tenant, so that no tenant sees another's result.
 	Caller string
 	// Method names the kind of work.
 	Method string
@@ -28,11 +29,12 @@ type Fingerprint [sha256.Size]byte
 
 // ID returns the address of the key's record.
 func (k Key) ID() ID {
-	var buf [192]byte
+	var buf [192]byte // Most keys fit, and then need no allocation.
 	return sha256.Sum256(k.append(buf[:0]))
 }
 
-// Bytes returns the key's parts, each after its length as a varint, for a Store to keep.
+// Bytes encodes the key for a Store to keep. Caller, Method and Name follow each other,
+// each with its length before it as a varint.
 func (k Key) Bytes() []byte {
 	return k.append(make([]byte, 0, k.size()+6))
 }

@@ -6,20 +6,23 @@ import (
 	"time"
 )
 
-// Store keeps records. It holds no protocol, only steps, and dedupetest checks them.
+// Store keeps idempotency records. The protocol is in the [Deduper], so a store only has to
+// provide the methods below, which are called its steps. Package dedupetest checks them.
 //
-// Each step is atomic, safe to repeat, and as durable as the store can make it before
-// it returns. Times are on the store's own clock. A record past its expiry is absent to
-// every step, and no record is dropped before that. Nobody changes the bytes of an
-// outcome that a step has returned.
+// Every store must keep these rules:
+//   - A step is atomic and safe to repeat, and is as durable as the store can make it before it returns.
+//   - Leases and expiry follow the store's own clock.
+//   - A record that has expired is absent to every step, and no record is dropped before it expires.
+//   - Neither the store nor its caller changes the bytes of an outcome that a step has returned.
 //
-// Renew, Complete and Release act only on a record that the lease's Owner holds, even if
-// the lease has ended, and otherwise return ErrNotOwner. They leave a done record as it is.
+// Renew, Complete and Release act only if the lease's Owner holds the record, and otherwise
+// return ErrNotOwner. An owner still holds a record after its lease has ended, until another
+// takes it over. If the owner's record is already done, they change nothing and return nil.
 type Store interface {
-	// Claim creates a running record if there is none. With TakeOver it also takes a
+	// Claim creates a running record if there is none. With TakeOver it also takes over a
 	// record that is unknown and has the same fingerprint. It returns the record as it
-	// then stands, so the claim won if the Owner is its own. A store with no room for a
-	// new record returns ErrStoreFull.
+	// then stands, so the claim has won if that record's Owner is the claim's. A store
+	// with no room for a new record returns ErrStoreFull.
 	Claim(ctx context.Context, claim Claim) (Record, error)
 	// Renew makes the lease end Duration from now, and the record expire TTL after that.
 	// A Duration of zero makes the record unknown at once.
@@ -44,17 +47,19 @@ type Lease struct {
 	Owner Token
 	// Duration is how long the lease lasts from a Claim or a Renew.
 	Duration time.Duration
-	// TTL is how long the record outlives its completion, or else its lease. Each step has its own.
+	// TTL is how long the record is kept: from now for Complete, and from the end of the lease
+	// for Claim and Renew. It can differ from one step to the next, and the latest counts.
 	TTL time.Duration
 }
 
-// Claim asks for a record. A store keeps the Key until the record is done, and the
-// Fingerprint and the constant Format for as long as the record.
+// Claim is the argument of Store.Claim. A store keeps the Key until the record is done, for
+// ListUnknown. It keeps the Fingerprint, and the value of [Format], for as long as the record.
 type Claim struct {
 	Lease
 	Key         Key
 	Fingerprint Fingerprint
-	TakeOver    bool
+	// TakeOver lets the claim take an unknown record that has the same Fingerprint.
+	TakeOver bool
 	// DoneTTL, if set, is the TTL that Complete will be given, which is often far shorter than the
 	// lease's. It is only a hint, for a store that plans a record's deletion when it is claimed.
 	DoneTTL time.Duration
@@ -92,7 +97,7 @@ const (
 	StateDone
 )
 
-// StateOf returns the state of a record that has not expired.
+// StateOf helps a Store to work out the state of a record that has not expired.
 func StateOf(hasOutcome, leaseIsLive bool) State {
 	switch {
 	case hasOutcome:
@@ -104,6 +109,7 @@ func StateOf(hasOutcome, leaseIsLive bool) State {
 	}
 }
 
+// String returns "absent", "running", "unknown" or "done".
 func (s State) String() string {
 	switch s {
 	case StateAbsent:

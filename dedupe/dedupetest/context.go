@@ -30,11 +30,12 @@ func LostLeaseContext(t testing.TB, key dedupe.Key) context.Context {
 	return ctx
 }
 
+// takenOver is a store that answers every renewal as if another owner had the key.
 type takenOver struct{ dedupe.NoRetention }
 
 func (takenOver) Renew(context.Context, dedupe.Lease) error { return dedupe.ErrNotOwner }
 
-// enter starts real work that lasts as long as the test, and returns that work's context.
+// enter calls dedupe.Do with work that blocks until the test ends, and returns the context that the work got.
 func enter(t testing.TB, key dedupe.Key, store dedupe.Store, lease time.Duration) context.Context {
 	t.Helper()
 	d, err := dedupe.New(store, dedupe.Config{Lease: lease, WorkTimeout: long, Logger: slog.New(slog.DiscardHandler)})

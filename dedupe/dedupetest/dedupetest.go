@@ -1,11 +1,11 @@
-// Package dedupetest checks that a dedupe.Store keeps the promises that the protocol
-// rests on. Every store in this module passes it, and so should yours:
+// Package dedupetest checks that a dedupe.Store keeps the rules that a dedupe.Deduper
+// relies on. Every store in this module passes it, and so should yours:
 //
 //	func TestStore(t *testing.T) {
 //		dedupetest.Run(t, func(t *testing.T) dedupe.Store { return openMyStore(t) })
 //	}
 //
-// The suite runs on the real clock, because a store's clock is its own, and takes some seconds.
+// The suite runs on the real clock, because a database's clock cannot be faked, and takes some seconds.
 //
 // For the tests of your handlers, [Context] and [LostLeaseContext] stand in for a keyed call.
 package dedupetest
@@ -19,14 +19,14 @@ import (
 )
 
 const (
-	// No test outlasts long, and each waits out short.
+	// A lease or TTL of long never ends during a test. Tests wait for one of short to end.
 	long  = time.Hour
 	short = 50 * time.Millisecond
 	// patience is how long a test waits for something that must happen.
 	patience = 30 * time.Second
 )
 
-// Run runs the suite as parallel subtests of t. Each calls open once, and open closes the
+// Run runs the suite as parallel subtests of t. Each calls open once, and open must close its
 // store with t.Cleanup. The stores may share a database, which need not be empty.
 func Run(t *testing.T, open func(t *testing.T) dedupe.Store) {
 	for _, test := range append(protocolTests, stepTests...) {
@@ -60,7 +60,7 @@ func (s *suite) request(name string, lease, ttl time.Duration) dedupe.Claim {
 	return claim
 }
 
-// own makes a claim that must win.
+// own claims a key, and fails the test unless the claim wins.
 func (s *suite) own(name string, lease, ttl time.Duration) dedupe.Claim {
 	s.Helper()
 	claim := s.request(name, lease, ttl)

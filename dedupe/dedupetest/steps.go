@@ -209,7 +209,7 @@ var stepTests = []test{
 		}
 		for _, err := range s.store.ListUnknown(s.Context()) {
 			s.must(err)
-			break // The runtime panics if the store yields again.
+			break // A store must stop when the loop does. The runtime panics if it yields again.
 		}
 	}},
 }
@@ -219,6 +219,7 @@ func takeOver(claim dedupe.Claim) dedupe.Claim {
 	return claim
 }
 
+// abandon ends a claim's lease at once, which makes its record unknown.
 func (s *suite) abandon(claim dedupe.Claim) {
 	s.Helper()
 	claim.Duration = 0
@@ -239,6 +240,7 @@ func (s *suite) wantNotOwner(claim dedupe.Claim) {
 	}
 }
 
+// race sends many claims for one key at once, and checks that exactly one wins.
 func (s *suite) race(name string, mayTakeOver bool) {
 	s.Helper()
 	var (
