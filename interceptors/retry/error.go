@@ -19,10 +19,10 @@ import (
 // Error is the error of every unary call, and every safe server stream, that
 // fails through the interceptor.
 //
-// To package status it is the last attempt's status, with its code, message and
-// details, unless the caller's context ended the wait for another attempt. Then
-// its code is the context's, and Last holds that status. errors.Is and errors.As
-// see both Last and Stop.
+// status.Code and status.FromError give the last attempt's code, message and
+// details. The exception is a call whose context ended while it waited to retry:
+// its code is the context's, and Last holds the attempt's status. errors.Is and
+// errors.As see both Last and Stop.
 type Error struct {
 	// Key is the idempotency key of every attempt, or empty if the call was not
 	// keyed. To learn what became of the write, call again with [WithKey].
@@ -31,9 +31,10 @@ type Error struct {
 	// Attempts is 0 if the call failed before its first attempt.
 	Attempts int
 
-	// MayHaveRun is false only if there is proof, for every attempt, that no
-	// handler ran, and none was told that the key had run. An error that a handler
-	// returned is no such proof. It says nothing of other calls with the same key.
+	// MayHaveRun is false only if every attempt is proven not to have reached a
+	// handler, and no server said that the key had already run or was running. An
+	// error from a handler is no such proof. Even when MayHaveRun is false, another
+	// call with the same key may have run.
 	MayHaveRun bool
 
 	// Reason is the reason in the last attempt's grpcguard ErrorInfo, such as
@@ -50,11 +51,12 @@ type Error struct {
 	// Stop says why there was no further attempt: see [backoff.Error].
 	Stop error
 
-	status          *status.Status
-	inDoubt, stored bool
+	status *status.Status
+	effect sideEffect
 }
 
-// Error leaves the key out, because a handler that wraps the error sends its text to its own caller.
+// Error describes the failure. It leaves out the key, because a handler that wraps the error
+// would send the key to its own caller.
 func (e *Error) Error() string {
 	outcome := "did not run"
 	if e.MayHaveRun {
@@ -73,25 +75,21 @@ func (e *Error) Unwrap() []error { return (&backoff.Error{Last: e.Last, Stop: e.
 // did. That is so if it may have run, unless its method is NO_SIDE_EFFECTS, or every attempt that
 // ran was rejected or was said by its server to have done nothing. When a deduplicated handler
 // returns such an error, its own outcome is unknown.
-func (e *Error) InDoubt() bool { return e.inDoubt }
+func (e *Error) InDoubt() bool { return e.effect == inDoubt }
 
-// Is lets a deduplicated handler's guard see a write that was made on another context than the handler's.
-func (e *Error) Is(target error) bool { return target == effect.ErrWrote && (e.inDoubt || e.stored) }
+// Is serves package dedupe, and matches no error that a user can name. When a deduplicated
+// handler returns e, Is tells dedupe that the call may have written, even if the call did not
+// use the handler's context.
+func (e *Error) Is(target error) bool { return target == effect.ErrWrote && e.effect != noEffect }
 
-// failed turns the retry loop's error into the caller's.
+// failed turns the *backoff.Error that ended a call into the error for its caller.
 func (i *Interceptor) failed(ctx context.Context, c *call, err error) *Error {
 	loop, _ := errors.AsType[*backoff.Error](err)
 	if errors.Is(loop.Stop, backoff.ErrNoBudget) {
 		i.observe(ctx, observe.BudgetSpent, c)
 	}
-	e := &Error{
-		Key:        c.key,
-		Attempts:   loop.Attempts,
-		MayHaveRun: c.mayHaveRun.Load(),
-		Stop:       loop.Stop,
-		inDoubt:    c.inDoubt.Load() && c.method.Writes(),
-		stored:     c.stored.Load() && c.method.Writes(),
-	}
+	e := &Error{Key: c.key, Attempts: loop.Attempts, Stop: loop.Stop}
+	e.MayHaveRun, e.effect = c.summary()
 	last, attempted := errors.AsType[*attemptError](loop.Last)
 	if !attempted {
 		e.status = status.FromContextError(loop.Stop)
@@ -113,7 +111,8 @@ func badOption(cause error) *Error {
 	return &Error{Stop: backoff.ErrPermanent, status: status.New(codes.InvalidArgument, "retry: "+cause.Error())}
 }
 
-// badKey is the error of a call that its server would refuse for its key, and that is therefore not sent.
+// badKey is the error of a call whose key is missing or invalid. The call is not sent, and
+// gets the same refusal that a server would give it.
 func badKey(cause error) *Error {
 	reason := refusal.KeyInvalid
 	if errors.Is(cause, errRelayedWithoutKey) {

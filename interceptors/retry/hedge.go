@@ -3,61 +3,61 @@ package retry
 import (
 	"context"
 	"errors"
-	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
-// mayHedge leaves out IDEMPOTENT methods, which are writes: a loser that its
-// server has yet to run could land after the caller's next write, and undo it.
-// Only protobuf messages are known to be safe to share and to copy.
-func (c *call) mayHedge(req, reply any) bool {
-	return c.method.Reads() && c.key == "" && protomsg.Is(req) && protomsg.Is(reply)
+// mayHedge reports whether the call's attempts should overlap. An IDEMPOTENT method does not
+// qualify, because it writes: a losing attempt could reach its handler after the caller's
+// next write, and undo it. The messages must be protobuf, since no other kind is known to be
+// safe to share between goroutines and to copy.
+func (u unaryCall) mayHedge() bool {
+	return u.opts.hedgeDelay > 0 && u.method.Reads() && u.key == "" && protomsg.Is(u.req) && protomsg.Is(u.reply)
 }
 
-// hedged is what one attempt of a hedged call has to itself.
-type hedged struct {
-	report
-	reply any
-}
-
-// hedge makes attempts that may overlap. All have ended when backoff.Hedge
-// returns, so they can share the request, and the first can use the caller's reply.
-func (i *Interceptor) hedge(ctx context.Context, c *call, retrier *backoff.Retrier, delay time.Duration, req, reply any, to target) error {
-	empty := protomsg.New(reply) // The first attempt may be filling reply when a later one needs its type.
-	hedging := backoff.Hedging{Delay: delay, OnHedge: func(ctx context.Context, sent bool) {
+// hedge makes attempts that may overlap, so each has a reply and a report of its own, and the
+// caller gets those of the attempt that decides the call. backoff.Hedge returns only when all
+// have ended, so they can share the request, and the first can use the caller's reply.
+func (i *Interceptor) hedge(ctx context.Context, u unaryCall, retrier *backoff.Retrier) error {
+	type answer struct {
+		attempt *attempt
+		reply   any
+	}
+	// Later attempts take the reply's type from this, since the first may be writing to u.reply.
+	empty := protomsg.New(u.reply)
+	hedging := backoff.Hedging{Delay: u.opts.hedgeDelay, OnHedge: func(ctx context.Context, sent bool) {
 		if sent {
-			i.observe(ctx, observe.Hedged, c)
+			i.observe(ctx, observe.Hedged, u.call)
 		} else {
-			i.observe(ctx, observe.BudgetSpent, c)
+			i.observe(ctx, observe.BudgetSpent, u.call)
 		}
 	}}
-	winner, err := backoff.Hedge(ctx, retrier, hedging, func(ctx context.Context, attempt int) (*hedged, error) {
-		a := &hedged{reply: reply}
-		if attempt > 1 {
-			a.reply = protomsg.New(empty)
+	winner, err := backoff.Hedge(ctx, retrier, hedging, func(ctx context.Context, number int) (answer, error) {
+		reply := u.reply
+		if number > 1 {
+			reply = protomsg.New(empty)
 		}
-		opts := append(a.collect(isolated(c.opts)), grpc.Header(&a.header))
-		if err := to.invoker(ctx, c.name, req, a.reply, to.cc, opts...); err != nil {
-			return nil, c.judge(ctx, &a.report, err)
-		}
-		return a, nil
+		var header metadata.MD
+		a, err := u.send(ctx, reply, grpc.Header(&header))
+		a.report.header = header
+		return answer{a, reply}, err
 	})
 	if err != nil {
 		if last, attempted := errors.AsType[*attemptError](err); attempted {
-			last.report.deliver(c.opts)
+			last.attempt.report.deliver(u.opts.outputs)
 		}
 		return err
 	}
-	if winner.reply != reply {
-		if err := protomsg.Copy(reply, winner.reply); err != nil {
-			return &backoff.Error{Attempts: 1, Last: c.judge(ctx, &winner.report, err), Stop: backoff.ErrPermanent}
+	if winner.reply != u.reply {
+		if err := protomsg.Copy(u.reply, winner.reply); err != nil {
+			return &backoff.Error{Attempts: 1, Last: winner.attempt.fail(err), Stop: backoff.ErrPermanent}
 		}
 	}
-	winner.deliver(c.opts)
+	winner.attempt.report.deliver(u.opts.outputs)
 	return nil
 }

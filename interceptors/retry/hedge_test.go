@@ -111,11 +111,19 @@ func TestNegativeHedgeDelayIsRefused(t *testing.T) {
 	}
 }
 
+// spendOneRetry takes one retry from the budget, as another user of it would.
+func spendOneRetry(t *testing.T, budget *backoff.Budget) {
+	t.Helper()
+	if _, err := play(t, fail(codes.Unavailable)).client(t, retry.Config{Budget: budget}).Read(t.Context(), &message{}); err != nil {
+		t.Fatal(err)
+	}
+}
+
 func TestEmptyBudgetSendsNoHedgeAndCancelsNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var seen observetest.Recorder
 		budget, server := budgetOf(t, 1), play(t, after(50*ms, nil))
-		budget.Withdraw()
+		spendOneRetry(t, budget)
 		_, err := server.client(t, retry.Config{HedgeDelay: 10 * ms, Budget: budget, Observer: &seen}).Read(t.Context(), &message{})
 		if err != nil || len(server.attempts()) != 1 || len(seen.Events(observe.BudgetSpent)) != 1 || len(seen.Events(observe.Hedged)) != 0 {
 			t.Errorf("got %v after %d attempts", err, len(server.attempts()))

@@ -30,9 +30,9 @@ func Replayed(header metadata.MD) bool {
 	return slices.Contains(header.Get(wire.ReplayedHeader), "true")
 }
 
-// attachKey settles the call's key, and returns a context and a request that
-// carry it. The caller's own are never changed: another call may share them.
-func (c *call) attachKey(ctx context.Context, req any, header string, s *settings) (context.Context, any, error) {
+// attachKey chooses the call's key, if it is to have one, and returns a context and a request
+// that carry it. It never changes the caller's own, since another call may share them.
+func (c *call) attachKey(ctx context.Context, req any, header string) (context.Context, any, error) {
 	outgoing := metadata.ValueFromOutgoingContext(ctx, header)
 	msg, field := c.keyField(req)
 	var inField string
@@ -40,12 +40,13 @@ func (c *call) attachKey(ctx context.Context, req any, header string, s *setting
 		inField = msg.Get(field).String()
 	}
 
-	// A key that a handler only forwards was chosen for another call. It says
-	// nothing about this method, and gives way to a key chosen for this one.
+	// given holds the keys that the caller chose for this call. A key that a handler only
+	// forwards was chosen for another call, so it does not show that this method deduplicates,
+	// and any key chosen for this call replaces it.
 	var given []string
 	switch {
-	case s.hasKey:
-		given = []string{s.key}
+	case c.opts.hasKey:
+		given = []string{c.opts.key}
 	case len(outgoing) > 0 && !forwarded(ctx, header, outgoing):
 		given = outgoing
 	}
@@ -80,20 +81,20 @@ func (c *call) attachKey(ctx context.Context, req any, header string, s *setting
 	return withHeader(ctx, header, outgoing, c.key), req, nil
 }
 
-// attachStreamKey is attachKey for a stream that writes. A method that no proto declares as a
-// stream may be a unary one that a proxy relays, so there the server decides.
-func (c *call) attachStreamKey(ctx context.Context, header string, opts []grpc.CallOption) (context.Context, error) {
-	var s settings
-	c.takeOptions(opts, nil, &s)
+// attachStreamKey is attachKey for a stream that writes. Streams are not deduplicated, so a
+// key is an error if the proto declares the method as a stream. Any other method may be a
+// unary one that a proxy relays as a stream, so its key is sent and the server decides.
+func (c *call) attachStreamKey(ctx context.Context, header string) (context.Context, error) {
 	outgoing := metadata.ValueFromOutgoingContext(ctx, header)
 	serving, _ := grpc.Method(ctx)
 	switch {
-	case s.hasKey && c.method.Streams():
+	case c.opts.hasKey && c.method.Streams():
 		return nil, wire.ErrKeyOnStream
-	case s.hasKey:
-		return withHeader(ctx, header, outgoing, s.key), wire.CheckKey(s.key)
+	case c.opts.hasKey:
+		return withHeader(ctx, header, outgoing, c.opts.key), wire.CheckKey(c.opts.key)
 	case len(outgoing) > 0 && c.method.Streams() && serving != c.name && forwarded(ctx, header, outgoing):
-		// The key was chosen for the handler's own call, and must not get this one refused.
+		// The handler is forwarding the key of the call that it serves. Drop it, or the
+		// server would refuse this stream for carrying a key.
 		md, _ := metadata.FromOutgoingContext(ctx) // a copy
 		md.Delete(header)
 		return metadata.NewOutgoingContext(ctx, md), nil
@@ -101,13 +102,15 @@ func (c *call) attachStreamKey(ctx context.Context, header string, opts []grpc.C
 	return ctx, nil
 }
 
+// forwarded reports whether every outgoing key came in with the call that a handler is serving.
 func forwarded(ctx context.Context, header string, outgoing []string) bool {
 	incoming := metadata.ValueFromIncomingContext(ctx, header)
 	return !slices.ContainsFunc(outgoing, func(key string) bool { return !slices.Contains(incoming, key) })
 }
 
-// keyField returns the field of req that holds the key, or a nil field if the
-// header must do alone, as for a proxy's raw frames.
+// keyField returns the field of req that holds the key. The field is nil if the key can travel
+// only in the header: the method declares no key field, or req is not the method's request
+// message, as when a proxy relays raw bytes.
 func (c *call) keyField(req any) (protoreflect.Message, protoreflect.FieldDescriptor) {
 	if c.method.KeyFieldNumber == 0 {
 		return nil, nil

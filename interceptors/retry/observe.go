@@ -17,11 +17,12 @@ func (i *Interceptor) observe(ctx context.Context, kind observe.Kind, c *call) {
 	}
 }
 
-// watchBudget offers the gauge for as long as i is reachable, which it is from
-// each of its interceptor functions. The gauge itself must not reach i.
-func (i *Interceptor) watchBudget() {
+// watchBudget offers the budget to the observer as a gauge. An Interceptor has no Close, so
+// the watch stops when i is garbage collected. Its interceptor functions keep i alive while
+// they are in use. The gauge must hold no reference to i, or i would never be collected.
+func (i *Interceptor) watchBudget(budget *backoff.Budget) {
 	if i.observer != nil {
-		stop := i.observer.Watch(observe.RetryBudget, i.retrier.Budget().Available)
+		stop := i.observer.Watch(observe.RetryBudget, budget.Available)
 		runtime.AddCleanup(i, func(stop func()) { stop() }, stop)
 	}
 }
@@ -32,17 +33,19 @@ func retryHook(onRetry func(context.Context, Event), observer observe.Observer) 
 		return nil
 	}
 	return func(ctx context.Context, e backoff.Event) {
-		attempt, _ := errors.AsType[*attemptError](e.Err)
+		failure, _ := errors.AsType[*attemptError](e.Err)
+		c := failure.attempt.call
 		if observer != nil {
-			observer.Observe(ctx, observe.Event{Kind: observe.Retried, Method: attempt.call.method.Name, Detail: attempt.reason(), Duration: e.Wait})
+			observer.Observe(ctx, observe.Event{Kind: observe.Retried, Method: c.method.Name, Detail: failure.reason(), Duration: e.Wait})
 		}
 		if onRetry != nil {
-			onRetry(ctx, Event{Method: attempt.call.name, Attempt: e.Attempt, Reason: attempt.reason(), Err: attempt.err, Wait: e.Wait})
+			onRetry(ctx, Event{Method: c.name, Attempt: e.Attempt, Reason: failure.reason(), Err: failure.err, Wait: e.Wait})
 		}
 	}
 }
 
-// reason comes from a fixed set, whatever the server sent, so it can be a label.
+// reason names the failure: a known refusal, or else the status code. The names are a fixed
+// set, whatever the server sent, so they are safe as the label of a metric.
 func (e *attemptError) reason() string {
 	switch code := e.status.Code(); {
 	case e.advice.Reason.Known():

@@ -43,53 +43,57 @@ type policyOption struct {
 	policy backoff.Policy
 }
 
-// settings is what a call's options ask of the interceptor itself.
-type settings struct {
+// callOptions is a call's options, sorted by who acts on them.
+type callOptions struct {
+	// These come from this package's own options.
 	key        string
-	hasKey     bool
+	hasKey     bool // WithKey was given, even if with an empty key
 	policy     *backoff.Policy
 	hedgeDelay time.Duration
-	onFinish   []func(error)
+
+	// onFinish holds the callbacks of grpc.OnFinish, which promises one callback for each
+	// call. grpc-go would make one for each attempt, so the interceptor calls them itself.
+	onFinish []func(error)
+	// outputs holds grpc.Header, grpc.Trailer and grpc.Peer. They point to the caller's
+	// variables, which overlapping attempts must not share.
+	outputs []grpc.CallOption
+	// perAttempt holds all the others, which go to every attempt.
+	perAttempt []grpc.CallOption
 }
 
-// retrier checks the settings, and returns the retrier that they ask for.
-func (s *settings) retrier(base *backoff.Retrier) (*backoff.Retrier, error) {
-	if s.hedgeDelay < 0 {
-		return nil, fmt.Errorf("WithHedgeDelay must not be negative, got %v", s.hedgeDelay)
-	}
-	if s.policy == nil {
-		return base, nil
-	}
-	return base.WithPolicy(*s.policy)
-}
-
-func (s *settings) finish(err error) {
-	for _, onFinish := range s.onFinish {
-		onFinish(err)
-	}
-}
-
-// takeOptions splits opts into the interceptor's settings and the options of
-// each attempt. It copies, because opts may be the connection's shared defaults.
-func (c *call) takeOptions(opts []grpc.CallOption, override grpc.CallOption, s *settings) {
-	c.opts = c.optsArray[:0]
+// parseOptions sorts opts into new slices, since opts may be the connection's shared
+// defaults. hedgeDelay applies unless an option replaces it.
+func parseOptions(opts []grpc.CallOption, hedgeDelay time.Duration) callOptions {
+	// The interceptor may add two options of its own: a ban on resending, and a codec.
+	o := callOptions{hedgeDelay: hedgeDelay, perAttempt: make([]grpc.CallOption, 0, len(opts)+2)}
 	for _, opt := range opts {
 		switch opt := opt.(type) {
 		case keyOption:
-			s.key, s.hasKey = opt.key, true
+			o.key, o.hasKey = opt.key, true
 		case *policyOption:
-			s.policy = &opt.policy
+			o.policy = &opt.policy
 		case hedgeOption:
-			s.hedgeDelay = opt.delay
-		case grpc.OnFinishCallOption: // It promises one callback a call, not one an attempt.
-			s.onFinish = append(s.onFinish, opt.OnFinish)
+			o.hedgeDelay = opt.delay
+		case grpc.OnFinishCallOption:
+			o.onFinish = append(o.onFinish, opt.OnFinish)
+		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption:
+			o.outputs = append(o.outputs, opt)
 		default:
-			c.opts = append(c.opts, opt)
+			o.perAttempt = append(o.perAttempt, opt)
 		}
 	}
-	if override != nil {
-		c.opts = append(c.opts, override)
+	return o
+}
+
+// retrier checks the options, and returns base with the policy that they ask for.
+func (o *callOptions) retrier(base *backoff.Retrier) (*backoff.Retrier, error) {
+	if o.hedgeDelay < 0 {
+		return nil, fmt.Errorf("WithHedgeDelay must not be negative, got %v", o.hedgeDelay)
 	}
+	if o.policy == nil {
+		return base, nil
+	}
+	return base.WithPolicy(*o.policy)
 }
 
 // choosesCodec reports whether an option decides how messages are encoded.

@@ -3,16 +3,14 @@ package retry
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc"
 
 	"github.com/grpcguard/grpcguard/backoff"
 	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
-	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 	"github.com/grpcguard/grpcguard/interceptors/method"
-	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/internal/setting"
 	"github.com/grpcguard/grpcguard/internal/wire"
 	"github.com/grpcguard/grpcguard/observe"
 )
@@ -33,7 +31,8 @@ type Config struct {
 	// MaxAttempts. [WithHedgeDelay] replaces it for one call. Default off.
 	HedgeDelay time.Duration
 
-	// Methods declares methods whose protos don't.
+	// Methods says which methods are keyed or safe to repeat, for protos that
+	// don't declare it themselves.
 	Methods method.Specs
 
 	// KeyHeader is the metadata name of the idempotency key, and must match the
@@ -76,12 +75,18 @@ type Interceptor struct {
 
 // New returns an Interceptor, or an error that names a bad field.
 func New(cfg Config) (*Interceptor, error) {
+	if cfg.Budget == nil {
+		var err error
+		if cfg.Budget, err = backoff.NewBudget(backoff.BudgetConfig{}); err != nil {
+			return nil, fmt.Errorf("retry: %w", err)
+		}
+	}
 	retrier, err := backoff.New(backoff.Config{Policy: cfg.Policy, Budget: cfg.Budget, OnRetry: retryHook(cfg.OnRetry, cfg.Observer)})
 	if err != nil {
 		return nil, fmt.Errorf("retry: %w", err)
 	}
-	if cfg.HedgeDelay < 0 {
-		return nil, fmt.Errorf("retry: Config.HedgeDelay must not be negative, got %v", cfg.HedgeDelay)
+	if err := setting.Default("HedgeDelay", &cfg.HedgeDelay, 0); err != nil {
+		return nil, fmt.Errorf("retry: %w", err)
 	}
 	table, err := methods.Load(cfg.Methods)
 	if err != nil {
@@ -92,7 +97,7 @@ func New(cfg Config) (*Interceptor, error) {
 		return nil, fmt.Errorf("retry: Config.KeyHeader: %w", err)
 	}
 	i := &Interceptor{retrier: retrier, methods: table, keyHeader: keyHeader, hedgeDelay: cfg.HedgeDelay, observer: cfg.Observer}
-	i.watchBudget()
+	i.watchBudget(cfg.Budget)
 	return i, nil
 }
 
@@ -109,10 +114,11 @@ func (i *Interceptor) DialOptions() []grpc.DialOption {
 
 // UnaryClientInterceptor returns the interceptor for a chain of your own.
 //
-// A retry policy beneath it could hide an attempt that ran behind one that was
-// refused, so it forbids grpc-go to resend a request. That includes a request
-// that crossed a server's GOAWAY, which then fails as Unavailable unless its
-// method is keyed or safe. Prefer [Interceptor.DialOptions], which has no such cost.
+// It can't turn off the connection's own retry policy, under which grpc-go might
+// retry an attempt that ran, and show us only a later refusal. So it forbids
+// grpc-go to resend a request at all. A request that crosses a server's GOAWAY
+// then fails as Unavailable, unless its method is keyed or safe. Prefer
+// [Interceptor.DialOptions], which has no such cost.
 func (i *Interceptor) UnaryClientInterceptor() grpc.UnaryClientInterceptor {
 	return i.unary(grpc.MaxRetryRPCBufferSize(0))
 }
@@ -122,77 +128,4 @@ func (i *Interceptor) UnaryClientInterceptor() grpc.UnaryClientInterceptor {
 // the header, and leaves every other stream alone.
 func (i *Interceptor) StreamClientInterceptor() grpc.StreamClientInterceptor {
 	return i.stream(grpc.MaxRetryRPCBufferSize(0))
-}
-
-// unary returns an interceptor that adds override, if not nil, to each attempt.
-func (i *Interceptor) unary(override grpc.CallOption) grpc.UnaryClientInterceptor {
-	return func(ctx context.Context, name string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		c, s := &call{name: name, method: i.methods.Get(name)}, settings{hedgeDelay: i.hedgeDelay}
-		c.takeOptions(opts, override, &s)
-		i.observe(ctx, observe.Called, c)
-		err := i.invoke(ctx, c, &s, req, reply, target{cc, invoker})
-		s.finish(err)
-		return err
-	}
-}
-
-// target is the rest of a unary call's chain.
-type target struct {
-	cc      *grpc.ClientConn
-	invoker grpc.UnaryInvoker
-}
-
-func (i *Interceptor) invoke(ctx context.Context, c *call, s *settings, req, reply any, to target) error {
-	retrier, err := s.retrier(i.retrier)
-	if err != nil {
-		return badOption(err)
-	}
-	if ctx, req, err = c.attachKey(ctx, req, i.keyHeader, s); err != nil {
-		return badKey(err)
-	}
-	if c.key != "" && !slices.ContainsFunc(c.opts, choosesCodec) {
-		// A server takes the fields that it does not know as raw bytes, so a map among them must keep its order.
-		c.opts = append(c.opts, protomsg.StableBytes())
-	}
-	writes := c.beginWrite(ctx)
-	if s.hedgeDelay > 0 && c.mayHedge(req, reply) {
-		err = i.hedge(ctx, c, retrier, s.hedgeDelay, req, reply, to)
-	} else {
-		err = c.inTurn(ctx, retrier, req, reply, to)
-	}
-	if err == nil {
-		return nil
-	}
-	failure := i.failed(ctx, c, err)
-	if !failure.Is(effect.ErrWrote) {
-		writes.Retract()
-	}
-	return failure
-}
-
-// beginWrite tells the guarded handler that makes the call, if there is one, of a write.
-func (c *call) beginWrite(ctx context.Context) *effect.Log {
-	if !c.method.Writes() {
-		return nil
-	}
-	writes := effect.LogOf(ctx)
-	writes.Write()
-	return writes
-}
-
-// inTurn makes one attempt at a time, so they share the caller's reply and options.
-func (c *call) inTurn(ctx context.Context, retrier *backoff.Retrier, req, reply any, to target) error {
-	opts := c.report.collect(c.opts)
-	_, err := backoff.Do(ctx, retrier, func(ctx context.Context, attempt int) (struct{}, error) {
-		if attempt > 1 {
-			// grpc-go would leave these stale after an attempt that opens no stream.
-			c.report = report{}
-			c.report.deliver(c.opts)
-		}
-		if err := to.invoker(ctx, c.name, req, reply, to.cc, opts...); err != nil {
-			return struct{}{}, c.judge(ctx, &c.report, err)
-		}
-		return struct{}{}, nil
-	})
-	return err
 }

@@ -160,7 +160,9 @@ func TestInterceptorAloneHidesNoAttemptBehindTheServiceConfig(t *testing.T) {
 func TestMayHaveRunNeedsProofForEveryAttempt(t *testing.T) {
 	limited := hint(refusal.RateLimited, ms)
 	forwardAndStop := func(ctx context.Context, s *script) error {
-		wire.SetStop(ctx)
+		if err := grpc.SetTrailer(ctx, metadata.Pairs(wire.PushbackTrailer, wire.StopPushback)); err != nil {
+			return err
+		}
 		return forward(limited)(ctx, s)
 	}
 	for name, tt := range map[string]struct {
@@ -206,7 +208,9 @@ func TestARejectionIsInDoubtOnlyIfSomethingElseIs(t *testing.T) {
 	declined := fail(codes.FailedPrecondition)
 	with := func(outcome wire.Outcome, next step) step {
 		return func(ctx context.Context, s *script) error {
-			wire.SetOutcome(ctx, outcome)
+			if err := grpc.SetTrailer(ctx, metadata.Pairs(wire.OutcomeTrailer, string(outcome))); err != nil {
+				return err
+			}
 			return next(ctx, s)
 		}
 	}

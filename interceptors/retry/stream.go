@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
@@ -16,20 +17,19 @@ import (
 	"github.com/grpcguard/grpcguard/observe"
 )
 
-// stream returns an interceptor that adds override, if not nil, to each attempt.
+// stream returns an interceptor that adds override, if it is not nil, to each attempt.
 func (i *Interceptor) stream(override grpc.CallOption) grpc.StreamClientInterceptor {
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, name string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-		method := i.methods.Get(name)
-		if !method.Safe() || !desc.ServerStreams || desc.ClientStreams {
-			return i.passThrough(ctx, &call{name: name, method: method}, desc, cc, streamer, opts)
+		c := i.newCall(name, opts, override)
+		if !c.method.Safe() || !desc.ServerStreams || desc.ClientStreams {
+			return i.passThrough(ctx, c, desc, cc, streamer, opts)
 		}
-		s := &stream{interceptor: i, call: call{name: name, method: method}, turn: make(chan struct{}, 1)}
+		s := &stream{interceptor: i, call: c, turn: make(chan struct{}, 1)}
 		s.newStream = func(ctx context.Context, opts []grpc.CallOption) (grpc.ClientStream, error) {
 			return streamer(ctx, desc, cc, name, opts...)
 		}
-		s.call.takeOptions(opts, override, &s.settings)
-		i.observe(ctx, observe.Called, &s.call)
-		s.call.beginWrite(ctx)
+		i.observe(ctx, observe.Called, c)
+		c.beginWrite(ctx)
 		if err := s.begin(ctx); err != nil {
 			return nil, err
 		}
@@ -37,66 +37,55 @@ func (i *Interceptor) stream(override grpc.CallOption) grpc.StreamClientIntercep
 	}
 }
 
-// passThrough opens a stream that is not retried. Once it is open, it counts as a write however it ends.
-func (i *Interceptor) passThrough(ctx context.Context, c *call, desc *grpc.StreamDesc, cc *grpc.ClientConn, streamer grpc.Streamer, opts []grpc.CallOption) (_ grpc.ClientStream, err error) {
-	if c.method.Writes() && !c.method.Safe() {
-		if ctx, err = c.attachStreamKey(ctx, i.keyHeader, opts); err != nil {
-			return nil, badKey(err)
-		}
-	}
-	writes := c.beginWrite(ctx)
-	stream, err := streamer(ctx, desc, cc, c.name, opts...)
-	if err != nil {
-		writes.Retract()
-	}
-	return stream, err
-}
-
 // stream is a server stream of a safe method. It has no goroutine: whichever of
 // its methods meets a failure makes the next attempt.
 type stream struct {
 	interceptor *Interceptor
-	call        call
+	call        *call
 	newStream   func(context.Context, []grpc.CallOption) (grpc.ClientStream, error)
 	ctx         context.Context // ends with the call
 	cancel      context.CancelFunc
 	current     atomic.Pointer[streamAttempt]
 
-	// turn is held to send, to replace current and to end the call, but never
-	// while waiting for a message. It guards the fields below.
+	// turn is the lock for the fields below, and for call.opts. It is held to send, to replace
+	// current and to end the call, but never while waiting for a message. It is a channel
+	// because it is held through the backoff, and a goroutine that waits for a sync.Mutex
+	// stops the clock of testing/synctest.
 	turn         chan struct{}
-	settings     settings
 	retrier      *backoff.Retrier
 	loop         backoff.Call
-	request      any // a copy, or nil if none was sent or it can't be copied
-	sent, closed bool
+	request      any   // a copy for later attempts, or nil if none was sent or it can't be copied
+	sent, closed bool  // whether the caller has called SendMsg and CloseSend
 	err          error // how the call ended: io.EOF or an *Error
 }
 
 func (s *stream) lock() { s.turn <- struct{}{} }
 
-// unlock runs the OnFinish callbacks of a call that has ended, outside the turn,
-// since they may use the stream.
+// unlock releases the lock. If the call has ended, it then runs the OnFinish callbacks, once.
+// They run without the lock because they may use the stream.
 func (s *stream) unlock() {
-	var due settings
+	var callbacks []func(error)
 	err := s.err
 	if err != nil {
-		due, s.settings = s.settings, settings{}
+		callbacks, s.call.opts.onFinish = s.call.opts.onFinish, nil
 	}
 	<-s.turn
 	if succeeded(err) {
 		err = nil
 	}
-	due.finish(err)
+	for _, onFinish := range callbacks {
+		onFinish(err)
+	}
 }
 
+// begin starts the call, and returns once an attempt is open or the call has failed.
 func (s *stream) begin(ctx context.Context) (err error) {
 	s.lock()
 	defer s.unlock()
-	if s.retrier, err = s.settings.retrier(s.interceptor.retrier); err != nil {
+	if s.retrier, err = s.call.opts.retrier(s.interceptor.retrier); err != nil {
 		s.err = badOption(err)
 	} else if s.loop, err = s.retrier.Begin(ctx); err != nil {
-		s.err = s.interceptor.failed(ctx, &s.call, err)
+		s.err = s.interceptor.failed(ctx, s.call, err)
 	} else {
 		s.ctx, s.cancel = context.WithCancel(ctx)
 		s.retry(s.open(), false)
@@ -104,14 +93,15 @@ func (s *stream) begin(ctx context.Context) (err error) {
 	return s.err
 }
 
-// open starts an attempt, and repeats on it what the caller has sent so far.
+// open starts an attempt, makes it current, and repeats on it what the caller has sent so far.
+// It needs the lock.
 func (s *stream) open() error {
 	ctx, cancel := context.WithCancel(s.ctx)
-	a := &streamAttempt{cancel: cancel, timeout: s.retrier.Policy().AttemptTimeout}
-	awaited := len(s.settings.onFinish) > 0
-	opts := append(isolated(s.call.opts), grpc.OnFinish(func(err error) { s.attemptEnded(a, err, awaited) }))
+	a := &streamAttempt{attempt: s.call.beginAttempt(ctx), cancel: cancel, timeout: s.retrier.Policy().AttemptTimeout}
+	hasCallbacks := len(s.call.opts.onFinish) > 0
+	opts := append(slices.Clone(s.call.opts.perAttempt), grpc.OnFinish(func(err error) { s.rpcFinished(a, err, hasCallbacks) }))
 	a.err = a.timed(func() error {
-		opened, err := s.newStream(ctx, opts)
+		opened, err := s.newStream(a.ctx, opts)
 		if err != nil {
 			return err
 		}
@@ -141,59 +131,59 @@ func sendError(err error) error {
 	return err
 }
 
-// attemptEnded serves a caller that abandons the stream by ending its context or
-// closing its connection, and so never reads the status.
-func (s *stream) attemptEnded(a *streamAttempt, err error, awaited bool) {
+// rpcFinished runs when grpc-go finishes the RPC of attempt a. A caller may abandon a stream
+// by ending its context or closing its connection, and never read the status. Its OnFinish
+// callbacks are still due, so if it has any, the end of s.ctx ends the call.
+func (s *stream) rpcFinished(a *streamAttempt, err error, hasCallbacks bool) {
 	a.over.Store(true)
-	if errors.Is(err, grpc.ErrClientConnClosing) { //nolint:staticcheck // Its code alone is also a timed-out attempt's.
+	if errors.Is(err, grpc.ErrClientConnClosing) { //nolint:staticcheck // Its code, Canceled, is also that of an attempt that timed out.
 		s.cancel()
 	}
-	if awaited {
+	if hasCallbacks {
 		context.AfterFunc(s.ctx, func() {
-			_ = s.ended(a, status.FromContextError(s.ctx.Err()).Err()) // It goes to the callbacks.
+			_ = s.ended(a, status.FromContextError(s.ctx.Err()).Err()) // The callbacks get the error.
 		})
 	}
 }
 
-// ended takes the error of attempt a. It returns nil once another attempt is
-// current, and otherwise how the call ended.
+// ended handles the error that a reader got from attempt a. It returns nil if there is a newer
+// attempt to read from, and otherwise the error that ended the call.
 func (s *stream) ended(a *streamAttempt, err error) error {
 	s.lock()
 	defer s.unlock()
 	switch {
-	case s.err != nil || s.current.Load() != a:
+	case s.err != nil || s.current.Load() != a: // Another goroutine has dealt with this attempt.
 	case succeeded(err):
-		s.end(a.close(), io.EOF)
+		_ = a.close(nil) // A success has no error.
+		s.end(a, io.EOF)
 	default:
 		s.retry(err, s.sent && s.request == nil)
 	}
 	return s.err
 }
 
-// retry replaces the current attempt, which failed with err, until one opens or
-// the call ends. If last is set, the attempt can't be repeated.
-func (s *stream) retry(err error, last bool) {
+// retry replaces the current attempt, which failed with err, until one opens or the call ends.
+// It does nothing if err is nil. cannotResend says that the request can't be sent again, so
+// that the call must end. It needs the lock.
+func (s *stream) retry(err error, cannotResend bool) {
 	for ; err != nil; err = s.open() {
 		a := s.current.Load()
 		state := a.settle(discarded)
 		if state == expired {
 			err = errAttemptTimeout
 		}
-		report := a.close()
-		failure := s.call.judge(s.ctx, report, err)
-		if state == committed || last {
-			failure.retryable = false
-		}
-		if err := s.loop.Retry(s.ctx, failure); err != nil {
-			s.end(report, s.interceptor.failed(s.ctx, &s.call, err))
+		a.unrepeatable = state == committed || cannotResend
+		if err := s.loop.Retry(s.ctx, a.close(err)); err != nil {
+			s.end(a, s.interceptor.failed(s.ctx, s.call, err))
 			return
 		}
 	}
 }
 
-func (s *stream) end(r *report, err error) {
+// end ends the call with err, and gives the caller the last attempt's report. It needs the lock.
+func (s *stream) end(last *streamAttempt, err error) {
 	s.err, s.request = err, nil
-	r.deliver(s.call.opts)
+	last.report.deliver(s.call.opts.outputs)
 	s.cancel()
 }
 
@@ -209,7 +199,7 @@ func (s *stream) SendMsg(m any) error {
 		}
 	}
 	s.sent = true
-	// What fails here is the request itself, such as its size.
+	// An error here is about the request itself, such as its size, so a retry would fail too.
 	s.retry(sendError(s.current.Load().stream.SendMsg(m)), true)
 	return s.err
 }
@@ -235,12 +225,14 @@ func (s *stream) Header() (metadata.MD, error) {
 		if a.header() != nil {
 			return nil
 		}
-		return a.receive(&emptypb.Empty{}) // With no header there is no message to lose.
+		// The RPC ended without a header, so this reads its status and can lose no message.
+		return a.receive(&emptypb.Empty{})
 	})
 	return s.current.Load().header(), nil
 }
 
-// read runs step on each attempt, until it succeeds or the call ends.
+// read runs step on the current attempt, and again on each one that replaces it, until step
+// succeeds or the call ends.
 func (s *stream) read(step func(*streamAttempt) error) error {
 	for {
 		a := s.current.Load()

@@ -13,18 +13,20 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// A streamAttempt leaves pending once, for one of the other states.
+// The states of a streamAttempt. It starts as pending, and changes state only once, so a
+// message and the timeout can race and exactly one of them wins.
 const (
 	pending   int32 = iota
-	committed       // the caller has seen something of it, so no other may follow
+	committed       // the caller has a message or the header, so no attempt may follow
 	expired         // its timeout cancelled it
-	discarded       // it failed unseen
+	discarded       // it failed before the caller saw anything of it
 )
 
 var errAttemptTimeout = status.Error(codes.DeadlineExceeded, "retry: the stream sent no message within the attempt timeout")
 
 // streamAttempt is one RPC of a retried stream.
 type streamAttempt struct {
+	*attempt
 	stream grpc.ClientStream // nil if it did not open
 	cancel context.CancelFunc
 	state  atomic.Int32
@@ -33,7 +35,7 @@ type streamAttempt struct {
 	timeout time.Duration
 	waited  atomic.Int64 // how much of timeout is used up
 
-	receiving sync.Mutex // Header may need the status while RecvMsg runs
+	receiving sync.Mutex // guards err and stream.RecvMsg, which Header may call while a reader does
 	err       error      // how the RPC ended
 }
 
@@ -43,10 +45,10 @@ func (a *streamAttempt) settle(state int32) int32 {
 	return a.state.Load()
 }
 
-// timed runs a step that blocks, under the attempt timeout. That is a timer, as
-// a deadline would reach the server and bound the whole stream. It runs only
-// while the caller waits, so a late reader does not lose a healthy stream, and
-// an abandoned stream holds no timer.
+// timed runs a step that blocks, and cancels the attempt if its timeout runs out. The timeout
+// is a timer, because a context deadline would reach the server and limit the whole stream.
+// The timer runs only during a step, so a caller that reads late does not lose a healthy
+// stream, and an abandoned stream holds no timer.
 func (a *streamAttempt) timed(step func() error) error {
 	if a.timeout > 0 {
 		start := time.Now()
@@ -64,7 +66,7 @@ func (a *streamAttempt) timed(step func() error) error {
 }
 
 // await runs a step whose result goes to the caller, and commits the attempt if
-// it succeeds. A result that comes too late for that is dropped unseen.
+// it succeeds. If the attempt has expired meanwhile, await reports a timeout instead.
 func (a *streamAttempt) await(step func() error) error {
 	if a.state.Load() == committed {
 		return step()
@@ -95,18 +97,24 @@ func (a *streamAttempt) header() metadata.MD {
 	return header
 }
 
-// close ends the RPC if it is still open, and describes it.
-func (a *streamAttempt) close() *report {
+// close cancels the RPC if it is still open, fills in the report, and ends the attempt with
+// err. It returns what attempt.end does.
+//
+// The report is read from the stream, not collected by call options, because grpc-go may fill
+// those from another goroutine. So RPCs are not counted: a stream that did not open is taken
+// as one RPC that was never sent, and one that did open is never taken as unsent.
+func (a *streamAttempt) close(err error) error {
 	a.cancel()
 	if a.stream == nil {
-		return &report{rpcs: 1}
+		a.report.rpcs = 1
+		return a.end(err)
 	}
-	r := &report{header: a.header()}
+	a.report.header = a.header()
 	if a.over.Load() {
-		r.trailer = a.stream.Trailer()
+		a.report.trailer = a.stream.Trailer()
 	}
 	if p, ok := peer.FromContext(a.stream.Context()); ok {
-		r.peer = *p
+		a.report.peer = *p
 	}
-	return r
+	return a.end(err)
 }

@@ -1,0 +1,119 @@
+package retry
+
+import (
+	"google.golang.org/grpc/codes"
+
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+// facts is all that is known of a failed attempt.
+type facts struct {
+	keyed  bool // the call carries an idempotency key
+	safe   bool // the method may be repeated without a key
+	writes bool // the method may change something
+
+	code   codes.Code
+	advice wire.Advice // what the status details and the trailer say
+
+	// unsent is set on proof that no stream was opened, so that no server saw the attempt.
+	unsent bool
+	// severalRPCs is set if a later interceptor made more than one RPC of the attempt. The
+	// code and the advice then describe only the last, and an earlier one may have run.
+	severalRPCs bool
+	// deadlinePassed is set if the attempt's deadline has passed. If that was the caller's
+	// deadline too, package backoff finds no time left for a retry.
+	deadlinePassed bool
+	// unrepeatable is set for a stream whose caller has already seen a message or the
+	// header, or whose request can't be sent again.
+	unrepeatable bool
+}
+
+// verdict is what follows from a failed attempt.
+type verdict struct {
+	retryable    bool // another attempt is safe, and may succeed
+	paced        bool // a healthy server scheduled the retry, so it is free of the budget
+	inconclusive bool // the other attempts of a hedged call may still succeed
+	mayHaveRun   bool // there is no proof that the call's handler did not run
+	effect       sideEffect
+}
+
+// sideEffect is what a failed attempt left behind on its server. The values are in rising
+// order, and a call has the greatest of its attempts'.
+type sideEffect int
+
+const (
+	// noEffect means that nothing changed.
+	noEffect sideEffect = iota
+	// storedRejection means that the server stored a rejection as the key's outcome. That
+	// counts as a write, since the handler may have changed something before it rejected.
+	storedRejection
+	// inDoubt means that something may have changed, and nothing says whether it did.
+	inDoubt
+)
+
+// judge decides what follows from a failed attempt. It depends on nothing but f.
+func judge(f facts) verdict {
+	return verdict{
+		retryable: f.retryable(),
+		// A refusal that a handler only forwards is not Refused. It cost that handler's
+		// work, so the budget pays for the retry.
+		paced: f.advice.Refused && (f.advice.Reason == refusal.RateLimited || f.advice.Reason == refusal.KeyInProgress),
+		// A hedge that some limit turned away must not fail a call that would have succeeded
+		// without the hedge.
+		inconclusive: f.advice.Stop || f.code == codes.ResourceExhausted,
+		mayHaveRun:   f.mayHaveRun(),
+		effect:       f.effect(),
+	}
+}
+
+// refused reports whether the server turned the whole attempt away before its handler.
+func (f facts) refused() bool {
+	// No refusal says both "stop" and "come back". That mix is a downstream server's refusal,
+	// forwarded by a handler that did run, and whose own server added the "stop".
+	forwarded := f.advice.Stop && f.advice.Hinted
+	return f.advice.Refused && !forwarded && !f.severalRPCs
+}
+
+// retryable applies the list in the package comment.
+func (f facts) retryable() bool {
+	// At the deadline, the server's reset of the stream can show as Canceled.
+	timedOut := f.deadlinePassed && (f.code == codes.DeadlineExceeded || f.code == codes.Canceled)
+	switch {
+	case f.advice.Stop || f.unrepeatable:
+		return false
+	case f.refused() || f.unsent && f.code == codes.Unavailable:
+		return true
+	case f.code == codes.Unavailable || f.advice.Hinted || timedOut:
+		return f.keyed || f.safe
+	case f.code == codes.Internal || f.code == codes.Unknown || f.code == codes.DeadlineExceeded:
+		return f.safe
+	}
+	return false
+}
+
+// mayHaveRun also counts a refusal such as KEY_IN_PROGRESS, which says that another attempt
+// or call with the same key has reached the handler.
+func (f facts) mayHaveRun() bool {
+	return !f.refused() && !f.unsent || f.advice.Reason.ReportsRun()
+}
+
+func (f facts) effect() sideEffect {
+	switch {
+	case !f.writes || !f.mayHaveRun():
+		return noEffect
+	case f.advice.Reason != "" || f.advice.Outcome == wire.InDoubt || f.severalRPCs:
+		// The code can't be trusted here. REPLY_NOT_KEPT, for one, has the code of a
+		// rejection, though the write ran.
+		return inDoubt
+	case f.advice.Outcome == wire.NotDone && f.keyed:
+		// A server says this only of a keyed call. On any other, the handler has passed on
+		// a downstream server's trailer.
+		return noEffect
+	case !wire.Rejects(f.code):
+		return inDoubt
+	case f.advice.Stop:
+		return storedRejection
+	}
+	return noEffect
+}
