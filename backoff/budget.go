@@ -4,14 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
 const (
-	// oneRetry is a retry in the budget's fixed-point unit.
+	// oneRetry is the cost of a retry. The budget counts whole billionths of a retry, so that
+	// ten calls at 0.1 earn exactly one, which floating point would miss.
 	oneRetry = 1e9
-	// maxSetting keeps every amount, in that unit, within an int64.
+	// maxSetting is the largest value of a BudgetConfig field. It keeps the sums within an int64.
 	maxSetting = 1e9
 )
 
@@ -33,19 +33,16 @@ type BudgetConfig struct {
 // Budget limits the retries of all the calls that share it. It is safe for
 // concurrent use. Make one with [NewBudget].
 type Budget struct {
+	// All amounts are in the unit of oneRetry.
 	reserve, perCall int64
 	perSecond        float64
 
-	// spent is how far the budget is below its reserve. Only Withdraw raises it,
-	// so time's refill can wait until then, and a call to a healthy dependency
-	// costs one atomic load.
-	spent atomic.Int64
-
-	mu       sync.Mutex // serialises Withdraw
-	refilled time.Time
+	mu       sync.Mutex
+	spent    int64     // how far the budget is below its reserve
+	refilled time.Time // when the earnings of time were last credited
 }
 
-// NewBudget returns a full budget.
+// NewBudget returns a full budget, or an error that names a bad field.
 func NewBudget(cfg BudgetConfig) (*Budget, error) {
 	if err := cmp.Or(
 		inRange("Reserve", float64(cfg.Reserve)),
@@ -68,44 +65,39 @@ func inRange(field string, value float64) error {
 	return fmt.Errorf("backoff: BudgetConfig.%s must be from 0 to %g, got %g", field, maxSetting, value)
 }
 
-// Deposit credits the budget for one call. [Do] calls it.
-func (b *Budget) Deposit() { b.credit(b.perCall) }
-
-// Withdraw takes one retry from the budget, and reports whether there was one.
-// [Do] calls it.
-func (b *Budget) Withdraw() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	now := time.Now()
-	// Time that has not yet earned one unit stays on the clock.
-	if earned := b.earned(now); earned > 0 {
-		b.credit(earned)
-		b.refilled = now
-	}
-	if b.spent.Load()+oneRetry > b.reserve {
-		return false
-	}
-	b.spent.Add(oneRetry)
-	return true
-}
-
 // Available returns the number of retries that the budget holds.
 func (b *Budget) Available() float64 {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return float64(b.reserve-max(b.spent.Load()-b.earned(time.Now()), 0)) / oneRetry
+	return float64(b.reserve-max(b.spent-b.earned(time.Now()), 0)) / oneRetry
 }
 
-// earned is the refill that is due. It needs mu.
+// deposit credits the budget for one call.
+func (b *Budget) deposit() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.spent = max(b.spent-b.perCall, 0)
+}
+
+// withdraw takes one retry from the budget, and reports whether there was one.
+func (b *Budget) withdraw() bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	now := time.Now()
+	// Move refilled only if something was earned, or frequent calls would round a slow
+	// refill down to nothing.
+	if earned := b.earned(now); earned > 0 {
+		b.spent = max(b.spent-earned, 0)
+		b.refilled = now
+	}
+	if b.spent+oneRetry > b.reserve {
+		return false
+	}
+	b.spent += oneRetry
+	return true
+}
+
+// earned returns what the time since the last refill has earned. The caller holds mu.
 func (b *Budget) earned(now time.Time) int64 {
 	return int64(min(now.Sub(b.refilled).Seconds()*b.perSecond, float64(b.reserve)))
-}
-
-func (b *Budget) credit(amount int64) {
-	for {
-		spent := b.spent.Load()
-		if spent == 0 || b.spent.CompareAndSwap(spent, max(spent-amount, 0)) {
-			return
-		}
-	}
 }

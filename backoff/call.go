@@ -8,17 +8,17 @@ import (
 	"github.com/grpcguard/grpcguard/internal/effect"
 )
 
-// epoch lets a call note its start with one clock reading, where time.Now takes two.
-var epoch = time.Now()
-
 // Call is the loop of [Do], taken a step at a time, for an attempt that does not
-// fit in one function, such as a stream. Its user applies the policy's
-// AttemptTimeout. It is not safe for concurrent use.
+// fit in one function, such as a stream. Get one from [Retrier.Begin], make an
+// attempt, and pass each failure to [Call.Retry].
+//
+// A Call does not run the attempts, so it can't enforce AttemptTimeout: read that
+// from [Retrier.Policy] and apply it yourself. It is not safe for concurrent use.
 type Call struct {
 	retrier  *Retrier
-	start    time.Duration // since epoch
-	attempts int
-	inDoubt  bool
+	start    time.Time
+	attempts int  // how many have started
+	inDoubt  bool // some attempt may have taken effect
 }
 
 // Begin starts a call, whose first attempt is due at once. If ctx has ended, it
@@ -27,18 +27,19 @@ func (r *Retrier) Begin(ctx context.Context) (Call, error) {
 	if err := ctx.Err(); err != nil {
 		return Call{}, &Error{Stop: err}
 	}
-	r.budget.Deposit()
-	return Call{retrier: r, start: time.Since(epoch), attempts: 1}, nil
+	r.budget.deposit()
+	return Call{retrier: r, start: time.Now(), attempts: 1}, nil
 }
 
-// Retry takes the error of an attempt, and returns nil when the next one is due.
-// If there is to be none, it returns an [*Error].
+// Retry takes the error of an attempt, waits until the next one is due, and
+// returns nil. If there is to be no further attempt, it returns an [*Error].
 func (c *Call) Retry(ctx context.Context, err error) error { return c.retry(ctx, err, 0) }
 
-// retry is Retry with a least wait, which an earlier attempt asked for.
-func (c *Call) retry(ctx context.Context, err error, least time.Duration) error {
-	c.note(err)
-	wait, stop := c.plan(ctx, err, least)
+// retry is Retry, but waits for at least minWait. A hedged call uses that to honour the hint
+// of an attempt that failed earlier.
+func (c *Call) retry(ctx context.Context, err error, minWait time.Duration) error {
+	c.noteDoubt(err)
+	wait, stop := c.plan(ctx, err, minWait)
 	if stop == nil {
 		stop = c.pause(ctx, err, wait)
 	}
@@ -49,28 +50,31 @@ func (c *Call) retry(ctx context.Context, err error, least time.Duration) error 
 	return nil
 }
 
-func (c *Call) note(err error) { c.inDoubt = c.inDoubt || effect.InDoubt(err) }
+// noteDoubt remembers whether a failed attempt may have taken effect.
+func (c *Call) noteDoubt(err error) { c.inDoubt = c.inDoubt || effect.InDoubt(err) }
 
 func (c *Call) giveUp(last, stop error) error {
 	return &Error{Attempts: c.attempts, Last: last, Stop: stop, inDoubt: c.inDoubt}
 }
 
-// plan asks the budget last, so that it pays only for a retry that is due.
-func (c *Call) plan(ctx context.Context, err error, least time.Duration) (wait time.Duration, stop error) {
+// plan returns the wait before the next attempt, or the reason why there is none. It asks the
+// budget last, so that a retry which something else forbids costs nothing.
+func (c *Call) plan(ctx context.Context, err error, minWait time.Duration) (wait time.Duration, stop error) {
 	advice, ok := errors.AsType[Retryable](err)
 	if !ok || !advice.Retryable() {
 		return 0, ErrPermanent
 	}
-	wait = max(least, c.backoff(advice))
+	wait = max(minWait, c.backoff(advice))
 	if stop := c.barred(ctx, wait); stop != nil {
 		return 0, stop
 	}
-	if paced, ok := advice.(Paced); ok && paced.Paced() || c.retrier.budget.Withdraw() {
+	if paced, ok := advice.(Paced); ok && paced.Paced() || c.retrier.budget.withdraw() {
 		return wait, nil
 	}
 	return 0, ErrNoBudget
 }
 
+// backoff returns the policy's delay or the error's hint, whichever is longer.
 func (c *Call) backoff(advice Retryable) time.Duration {
 	return max(advice.RetryAfter(), c.retrier.policy.Delay(c.attempts))
 }
@@ -83,12 +87,13 @@ func (c *Call) barred(ctx context.Context, wait time.Duration) error {
 		return ErrNoAttempts
 	case errors.Is(ctx.Err(), context.Canceled):
 		return ctx.Err()
-	case wait > policy.MaxElapsed-(time.Since(epoch)-c.start) || bounded && wait >= time.Until(deadline):
+	case wait > policy.MaxElapsed-time.Since(c.start) || bounded && wait >= time.Until(deadline):
 		return ErrNoTime
 	}
 	return nil
 }
 
+// pause tells OnRetry and sleeps for wait. It returns the error of ctx if that has ended.
 func (c *Call) pause(ctx context.Context, err error, wait time.Duration) error {
 	timer := time.NewTimer(wait)
 	defer timer.Stop()

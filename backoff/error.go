@@ -6,7 +6,8 @@ import (
 	"time"
 )
 
-// The reasons, other than the end of its context, for which [Do] gives up.
+// The reasons for which [Do] gives up, as found in Error.Stop. The only other is
+// the error of the call's context.
 var (
 	ErrPermanent  = errors.New("the error is not retryable")
 	ErrNoAttempts = errors.New("no attempts are left")
@@ -33,7 +34,8 @@ type Error struct {
 
 // InDoubt reports whether any attempt, not only the last, ended in a timeout, a
 // cancellation or an error whose own InDoubt says that it may have taken effect.
-// When deduplicated work returns such an error, its outcome is unknown.
+// If work that package dedupe runs returns such an error, dedupe takes the
+// work's outcome as unknown, and does not free its key.
 func (e *Error) InDoubt() bool { return e.inDoubt }
 
 func (e *Error) Error() string {

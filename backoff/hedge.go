@@ -10,24 +10,27 @@ import (
 // Hedging says when [Hedge] sends an attempt beside a slow one.
 type Hedging struct {
 	// Delay is the time from the start of one attempt to the start of the next,
-	// while none has answered. Unless it is positive, Hedge is [Do].
+	// while none has answered. If it is not positive, Hedge behaves as [Do].
 	Delay time.Duration
 
 	// OnHedge, if set, is called on the caller's goroutine when a hedge is due.
-	// sent is false if the budget had nothing for it.
+	// sent is false if the budget was empty, so that the hedge was not sent.
 	OnHedge func(ctx context.Context, sent bool)
 }
 
 // Hedge is [Do] for a read that may run several times at once. Each attempt has
 // its own goroutine, and the first success wins. Hedges count towards
-// MaxAttempts and always draw on the budget; one that can't be sent ends nothing.
+// MaxAttempts and always draw on the budget. If either forbids a hedge, the
+// attempts that are running go on.
 //
-// A retryable error puts off the next hedge as it would a retry. Any other error
-// is the call's answer, unless it is [Inconclusive]: then no further attempt
-// starts, but those that are running may finish.
+// When one attempt fails while others run, its error decides what follows. A
+// retryable error puts off the next hedge for as long as it would a retry. An
+// [Inconclusive] one lets the others finish, but no further attempt starts. Any
+// other error ends the call.
 //
 // Hedge cancels the losers and waits for them, so op must heed its context, and
-// never runs after Hedge returns. A panic in op goes on in the caller's goroutine.
+// never runs after Hedge returns. If op panics, Hedge panics with the same value
+// on the caller's goroutine.
 func Hedge[T any](ctx context.Context, r *Retrier, h Hedging, op func(ctx context.Context, attempt int) (T, error)) (T, error) {
 	if h.Delay <= 0 {
 		return Do(ctx, r, op)
@@ -44,18 +47,20 @@ func Hedge[T any](ctx context.Context, r *Retrier, h Hedging, op func(ctx contex
 	return race.run(ctx)
 }
 
-// race is a hedged call. Only the caller's goroutine changes it.
+// race is the state of a hedged call. Only the caller's goroutine changes it; the attempts'
+// goroutines report to it through outcomes.
 type race[T any] struct {
 	Call
 	Hedging
 	op       func(context.Context, int) (T, error)
 	outcomes chan outcome[T]
-	running  int
+	running  int // attempts whose outcome has not been received
 
-	notBefore time.Time // the end of the longest wait that a failure called for
-	stopped   bool      // an attempt said that no other may start
+	notBefore time.Time // no attempt starts earlier, because a failed one asked for a wait
+	stopped   bool      // an Inconclusive error came, so no further attempt starts
 }
 
+// outcome is how the goroutine of one attempt ended.
 type outcome[T any] struct {
 	result   T
 	err      error
@@ -63,6 +68,7 @@ type outcome[T any] struct {
 	panicked any
 }
 
+// run starts attempts as they fall due, until one succeeds or the call fails.
 func (r *race[T]) run(ctx context.Context) (T, error) {
 	var zero T
 	due := time.NewTimer(r.Delay)
@@ -78,7 +84,7 @@ func (r *race[T]) run(ctx context.Context) (T, error) {
 				due.Reset(r.Delay)
 			}
 		case o := <-r.outcomes:
-			if r.land(o); o.err == nil {
+			if r.collect(o); o.err == nil {
 				return o.result, nil
 			}
 			if err := r.fail(ctx, o.err); err != nil {
@@ -92,11 +98,12 @@ func (r *race[T]) run(ctx context.Context) (T, error) {
 	}
 }
 
+// admitHedge reports whether a hedge may start now. If so, it has counted it and paid for it.
 func (r *race[T]) admitHedge(ctx context.Context) bool {
 	if r.stopped || r.barred(ctx, 0) != nil {
 		return false
 	}
-	sent := r.retrier.budget.Withdraw()
+	sent := r.retrier.budget.withdraw()
 	if r.OnHedge != nil {
 		r.OnHedge(ctx, sent)
 	}
@@ -106,29 +113,30 @@ func (r *race[T]) admitHedge(ctx context.Context) bool {
 	return sent
 }
 
-// fail takes an attempt's error, and returns the call's if that ends it. If it
-// leaves no attempt running, fail waits until a retry is due.
+// fail handles an attempt's error. It returns the call's error if the call is over, and
+// otherwise nil. If no other attempt is running, it first waits until a retry is due.
 func (r *race[T]) fail(ctx context.Context, err error) error {
 	if r.running == 0 && !r.stopped {
 		return r.retry(ctx, err, time.Until(r.notBefore))
 	}
-	r.note(err)
+	r.noteDoubt(err)
 	advice, _ := errors.AsType[Retryable](err)
-	open, _ := advice.(Inconclusive)
+	inconclusive, _ := advice.(Inconclusive)
 	switch {
 	case r.running == 0:
 		return r.giveUp(err, ErrPermanent)
 	case advice != nil && advice.Retryable():
 		r.notBefore = time.Now().Add(max(r.backoff(advice), time.Until(r.notBefore)))
-	case open != nil && open.Inconclusive():
+	case inconclusive != nil && inconclusive.Inconclusive():
 		r.stopped = true
 	default:
-		r.inDoubt = true // The others are about to be cancelled.
+		r.inDoubt = true // The running attempts will be cancelled, so their outcome stays unknown.
 		return r.giveUp(err, ErrPermanent)
 	}
 	return nil
 }
 
+// launch runs an attempt on a new goroutine, which sends exactly one outcome however op ends.
 func (r *race[T]) launch(ctx context.Context) {
 	r.running++
 	attempt := r.attempts
@@ -143,8 +151,9 @@ func (r *race[T]) launch(ctx context.Context) {
 	}()
 }
 
-// land counts an attempt as over. If it did not return, neither does land.
-func (r *race[T]) land(o outcome[T]) {
+// collect counts an attempt as over. If op panicked or called runtime.Goexit, collect does the
+// same on the caller's goroutine, as if op had run there.
+func (r *race[T]) collect(o outcome[T]) {
 	r.running--
 	if o.panicked != nil {
 		panic(o.panicked)
@@ -154,9 +163,11 @@ func (r *race[T]) land(o outcome[T]) {
 	}
 }
 
+// drain waits for the attempts that are still running. It recurses through defer, and does not
+// loop, so that it still waits for the rest if collect panics for one of them.
 func (r *race[T]) drain() {
 	if r.running > 0 {
-		defer r.drain() // Deferred, so that one loser's panic strands no other.
-		r.land(<-r.outcomes)
+		defer r.drain()
+		r.collect(<-r.outcomes)
 	}
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"time"
+
+	"github.com/grpcguard/grpcguard/internal/setting"
 )
 
 const (
@@ -51,15 +53,15 @@ type Policy struct {
 	// Jitter defaults to FullJitter.
 	Jitter Jitter
 
-	// Rand returns a number from 0 to 1, and other values are clamped. It must be
-	// safe for concurrent use. Default [rand.Float64].
+	// Rand is the source of jitter. It returns a number from 0 to 1, and other
+	// values are clamped. It must be safe for concurrent use. Default [rand.Float64].
 	Rand func() float64
 }
 
 // Delay returns the backoff after the given attempt, counted from 1:
 // min(BaseDelay * 2^(attempt-1), MaxDelay), jittered. It never overflows.
 func (p Policy) Delay(attempt int) time.Duration {
-	p = p.withDefaults()
+	p, _ = p.withDefaults() // New reports a bad policy; Delay makes the best of one.
 	doublings := max(attempt, 1) - 1
 	delay := p.MaxDelay
 	if p.BaseDelay <= p.MaxDelay>>doublings {
@@ -68,7 +70,7 @@ func (p Policy) Delay(attempt int) time.Duration {
 	if p.Jitter == NoJitter {
 		return delay
 	}
-	// Compare as floats: the largest Durations round up to one that no int64 holds.
+	// Compare before converting. The largest Durations round up to a float that overflows an int64.
 	switch jittered := p.Rand() * float64(delay); {
 	case jittered <= 0:
 		return 0
@@ -79,37 +81,28 @@ func (p Policy) Delay(attempt int) time.Duration {
 	}
 }
 
-func (p Policy) withDefaults() Policy {
-	p.MaxAttempts = cmp.Or(p.MaxAttempts, defaultMaxAttempts)
-	p.MaxDelay = cmp.Or(p.MaxDelay, max(defaultMaxDelay, p.BaseDelay))
-	p.BaseDelay = cmp.Or(p.BaseDelay, min(defaultBaseDelay, p.MaxDelay))
-	p.MaxElapsed = cmp.Or(p.MaxElapsed, defaultMaxElapsed)
+// withDefaults returns p with its defaults filled in, even if it also returns an error that
+// names a bad field.
+func (p Policy) withDefaults() (Policy, error) {
+	// Each delay's default gives way to the other delay, so setting only one is never an error.
+	maxDelay := cmp.Or(p.MaxDelay, max(defaultMaxDelay, p.BaseDelay))
+	err := cmp.Or(
+		setting.Default("Policy.MaxAttempts", &p.MaxAttempts, defaultMaxAttempts),
+		setting.Default("Policy.BaseDelay", &p.BaseDelay, min(defaultBaseDelay, maxDelay)),
+		setting.Default("Policy.MaxDelay", &p.MaxDelay, maxDelay),
+		setting.Default("Policy.MaxElapsed", &p.MaxElapsed, defaultMaxElapsed),
+		setting.Default("Policy.AttemptTimeout", &p.AttemptTimeout, 0),
+	)
 	if p.Rand == nil {
 		p.Rand = rand.Float64
 	}
-	return p
-}
-
-// validate runs before withDefaults, so that it blames only a field that was set.
-func (p Policy) validate() error {
-	if p.MaxDelay > 0 && p.BaseDelay > p.MaxDelay {
-		return fmt.Errorf("backoff: Policy.BaseDelay (%v) must not exceed Policy.MaxDelay (%v)", p.BaseDelay, p.MaxDelay)
+	switch {
+	case err != nil:
+		return p, err
+	case p.BaseDelay > p.MaxDelay:
+		return p, fmt.Errorf("Policy.BaseDelay (%v) must not exceed Policy.MaxDelay (%v)", p.BaseDelay, p.MaxDelay)
+	case p.Jitter != FullJitter && p.Jitter != NoJitter:
+		return p, fmt.Errorf("Policy.Jitter must be FullJitter or NoJitter, got %d", p.Jitter)
 	}
-	if p.Jitter != FullJitter && p.Jitter != NoJitter {
-		return fmt.Errorf("backoff: Policy.Jitter must be FullJitter or NoJitter, got %d", p.Jitter)
-	}
-	return cmp.Or(
-		notNegative("MaxAttempts", p.MaxAttempts),
-		notNegative("BaseDelay", p.BaseDelay),
-		notNegative("MaxDelay", p.MaxDelay),
-		notNegative("MaxElapsed", p.MaxElapsed),
-		notNegative("AttemptTimeout", p.AttemptTimeout),
-	)
-}
-
-func notNegative[N int | time.Duration](field string, value N) error {
-	if value < 0 {
-		return fmt.Errorf("backoff: Policy.%s must not be negative, got %v", field, value)
-	}
-	return nil
+	return p, nil
 }

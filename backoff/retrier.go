@@ -3,6 +3,7 @@ package backoff
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 )
 
@@ -51,26 +52,24 @@ func New(cfg Config) (*Retrier, error) {
 // WithPolicy returns a Retrier that has another policy, and shares r's budget
 // and OnRetry.
 func (r *Retrier) WithPolicy(p Policy) (*Retrier, error) {
-	if err := p.validate(); err != nil {
-		return nil, err
+	p, err := p.withDefaults()
+	if err != nil {
+		return nil, fmt.Errorf("backoff: %w", err)
 	}
-	return &Retrier{policy: p.withDefaults(), budget: r.budget, onRetry: r.onRetry}, nil
+	return &Retrier{policy: p, budget: r.budget, onRetry: r.onRetry}, nil
 }
 
 // Policy returns r's policy, with its defaults filled in.
 func (r *Retrier) Policy() Policy { return r.policy }
 
-// Budget returns the budget that r draws on.
-func (r *Retrier) Budget() *Budget { return r.budget }
-
 // Do calls op until it succeeds, and returns its result. Attempts are counted
 // from 1, and run on the caller's goroutine.
 //
-// Only a [Retryable] error is retried. That holds for an attempt that passed
-// its AttemptTimeout too: it may have taken effect, so op must say that another
-// is safe. The wait is the policy's delay or the error's RetryAfter, whichever
-// is longer. If it would pass the deadline of ctx, or MaxElapsed, Do returns at
-// once.
+// Only a [Retryable] error is retried. An attempt that ran into its
+// AttemptTimeout is no exception: it may have taken effect, so op must say
+// whether another is safe. The wait is the policy's delay or the error's
+// RetryAfter, whichever is longer. If it would pass the deadline of ctx, or
+// MaxElapsed, Do returns at once.
 //
 // Any error is an [*Error], and comes with the zero T.
 func Do[T any](ctx context.Context, r *Retrier, op func(ctx context.Context, attempt int) (T, error)) (T, error) {
@@ -86,6 +85,7 @@ func Do[T any](ctx context.Context, r *Retrier, op func(ctx context.Context, att
 	return zero, err
 }
 
+// try runs one attempt, under timeout if that is set.
 func try[T any](ctx context.Context, timeout time.Duration, attempt int, op func(context.Context, int) (T, error)) (T, error) {
 	if timeout > 0 {
 		var cancel context.CancelFunc

@@ -12,16 +12,18 @@ type Retryable interface {
 	RetryAfter() time.Duration
 }
 
-// Paced is a [Retryable] whose retry may be free of the [Budget]. It is for a
-// healthy dependency that schedules its callers' return, as a rate limiter does.
+// Paced is a [Retryable] whose retry may be free of the [Budget]. Implement it for
+// an error by which a healthy dependency says when to come back, as a rate
+// limiter does. Such retries don't add to an outage, so they need no budget.
 type Paced interface {
 	Retryable
 	// Paced reports whether the retry is free.
 	Paced() bool
 }
 
-// Inconclusive is an error that, though not retryable, may say nothing of the
-// other attempts of a hedged call, as when a dependency turns one of them away.
+// Inconclusive is an error that is not retryable, but need not end a hedged call.
+// Implement it for an error that concerns one attempt only, as when a limit turns
+// a hedge away while the first attempt may still succeed.
 type Inconclusive interface {
 	Retryable
 	// Inconclusive reports whether [Hedge] should let the running attempts finish.
