@@ -158,9 +158,12 @@ func TestWhatADownstreamCallMeansForTheKey(t *testing.T) {
 		} {
 			scene(t, name, func(t *testing.T) {
 				bank := &guarded{cfg: interceptors.ServerConfig{Methods: method.Specs{test.method: {Strict: test.strict}}}}
-				bank.cfg.Overall = limiter.Limit{Rate: 100, Burst: 2} // Too small for Costly.
+				bank.cfg.Rules = []limiter.Rule{{
+					Name: "spent", Scope: limiter.Overall, Limit: limiter.Limit{Rate: 1.0 / 3600, Burst: 1}, Methods: []string{testpb.Test_Costly_FullMethodName},
+				}}
+				_, _ = serve(t, bank).Client().Costly(t.Context(), &grpctest.Message{})
 				bank.work = func(context.Context) error { return test.bank(bank) }
-				call := calls(serve(t, bank).Conn(clientPreset(t, interceptors.ClientConfig{})...), test.method)
+				call := calls(bank.Conn(clientPreset(t, interceptors.ClientConfig{})...), test.method)
 				shop := serve(t, &guarded{work: func(ctx context.Context) error { return end(call(ctx)) }})
 				_ = shop.order(t, retry.WithPolicy(backoff.Policy{MaxAttempts: 1}))
 				shop.wantKey(t, *want)

@@ -14,8 +14,11 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
+	"github.com/grpcguard/grpcguard/interceptors/internal/grpcserver"
+	"github.com/grpcguard/grpcguard/interceptors/internal/guard"
 	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
+	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
 )
@@ -60,17 +63,19 @@ type ServerConfig struct {
 	Observer observe.Observer
 }
 
+// NoStore gives the preset for limits alone. It keeps no records, so a call that has an
+// idempotency key is refused with KEY_INVALID, and never run unguarded.
+var NoStore = guard.NoStore
+
 // Server holds the guards of one gRPC server.
 type Server struct {
-	options     []grpc.ServerOption
-	rate        *ratelimit.Interceptor
-	concurrency *concurrency.Interceptor
-	idempotency *idempotency.Interceptor
+	guard   *guard.Guard
+	options []grpc.ServerOption
 }
 
 // NewServer returns guards that keep idempotency records in store, and that use callerOf
 // to tell callers apart, for their limits and for the scope of their keys.
-func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *Server, err error) {
+func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (*Server, error) {
 	if i := slices.IndexFunc(cfg.Unary, func(f grpc.UnaryServerInterceptor) bool { return f == nil }); i >= 0 {
 		return nil, fmt.Errorf("interceptors: ServerConfig.Unary[%d] is nil", i)
 	}
@@ -82,37 +87,24 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (_ *S
 	cfg.Concurrency.Observer = cmp.Or(cfg.Concurrency.Observer, cfg.Observer)
 	cfg.Concurrency.LimitInfrastructure = cfg.Concurrency.LimitInfrastructure || cfg.LimitInfrastructure
 
-	s := &Server{}
-	if s.idempotency, err = idempotency.New(store, callerOf, idempotency.Config{
-		Dedupe: cfg.Dedupe, Methods: cfg.Methods, Recover: cfg.Recover, KeyHeader: cfg.KeyHeader,
-	}); err != nil {
-		return nil, err
+	g, err := guard.New(guard.Config{
+		CallerOf: callerOf,
+		Methods:  cfg.Methods,
+		Rate: &guard.RateConfig{
+			Limits: guard.Limits{PerCaller: cfg.PerCaller, Overall: cfg.Overall, Rules: cfg.Rules},
+			TierOf: cfg.TierOf, Store: cfg.LimitStore, MaxKeys: cfg.MaxKeys, LimitInfrastructure: cfg.LimitInfrastructure, Observer: cfg.Observer,
+		},
+		Admission: (*guard.AdmissionConfig)(&cfg.Concurrency),
+		Keys:      &guard.KeysConfig{Store: store, Dedupe: cfg.Dedupe, Recover: cfg.Recover, KeyHeader: cfg.KeyHeader},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("interceptors: %w", err)
 	}
-	defer func() {
-		if err != nil {
-			_ = s.idempotency.Close() // It has run nothing, so it has nothing to report.
-		}
-	}()
-	if s.rate, err = ratelimit.New(callerOf, ratelimit.Config{
-		PerCaller: cfg.PerCaller, Overall: cfg.Overall, Rules: cfg.Rules, TierOf: cfg.TierOf, MaxKeys: cfg.MaxKeys,
-		Store: cfg.LimitStore, Methods: cfg.Methods, LimitInfrastructure: cfg.LimitInfrastructure, Observer: cfg.Observer,
-	}); err != nil {
-		return nil, err
-	}
-	if s.concurrency, err = concurrency.New(cfg.Concurrency); err != nil {
-		return nil, err
-	}
-
-	recoverUnary, recoverStream := recoverers(cfg.Logger)
-	s.options = []grpc.ServerOption{
-		grpc.ChainUnaryInterceptor(slices.Concat([]grpc.UnaryServerInterceptor{recoverUnary}, cfg.Unary, []grpc.UnaryServerInterceptor{
-			s.rate.UnaryServerInterceptor(), s.concurrency.UnaryServerInterceptor(), s.idempotency.UnaryServerInterceptor(),
-		})...),
-		grpc.ChainStreamInterceptor(slices.Concat([]grpc.StreamServerInterceptor{recoverStream}, cfg.Stream, []grpc.StreamServerInterceptor{
-			s.rate.StreamServerInterceptor(), s.idempotency.StreamServerInterceptor(),
-		})...),
-	}
-	return s, nil
+	edge := outermost{g, warn.New(cfg.Logger)}
+	return &Server{g, []grpc.ServerOption{
+		grpc.ChainUnaryInterceptor(slices.Concat([]grpc.UnaryServerInterceptor{edge.unary}, cfg.Unary, []grpc.UnaryServerInterceptor{grpcserver.Unary(g)})...),
+		grpc.ChainStreamInterceptor(slices.Concat([]grpc.StreamServerInterceptor{edge.stream}, cfg.Stream, []grpc.StreamServerInterceptor{grpcserver.Stream(g)})...),
+	}}, nil
 }
 
 // Options returns the options for grpc.NewServer. An interceptor that is chained after
@@ -121,32 +113,38 @@ func (s *Server) Options() []grpc.ServerOption { return slices.Clone(s.options) 
 
 // ReplaceLimits puts limits in the place of PerCaller, Overall and Rules, all three, while the
 // server runs. Buckets keep their tokens. After an error, the old limits are still in force.
-func (s *Server) ReplaceLimits(limits ratelimit.Limits) error { return s.rate.ReplaceLimits(limits) }
+func (s *Server) ReplaceLimits(limits ratelimit.Limits) error {
+	if err := s.guard.ReplaceLimits(guard.Limits(limits)); err != nil {
+		return fmt.Errorf("interceptors: %w", err)
+	}
+	return nil
+}
 
 // Lookup returns the state of a key, and its stored reply or error if it is done.
 func (s *Server) Lookup(ctx context.Context, key dedupe.Key) (idempotency.Entry, error) {
-	return s.idempotency.Lookup(ctx, key)
+	entry, err := s.guard.Lookup(ctx, key)
+	return idempotency.Entry(entry), err
 }
 
 // Resolve stores the true reply of an unknown key, which retries then get as a replay. A key in
 // any other state is a *dedupe.StateError. If you give run, from Lookup, and the key has had
 // another run since, the error is dedupe.ErrAnotherRun.
 func (s *Server) Resolve(ctx context.Context, key dedupe.Key, reply protoadapt.MessageV1, run ...dedupe.Token) error {
-	return s.idempotency.Resolve(ctx, key, reply, run...)
+	return s.guard.Resolve(ctx, key, reply, run...)
 }
 
 // ResolveError is Resolve for a call whose true outcome is an error. Retries get its status.
 func (s *Server) ResolveError(ctx context.Context, key dedupe.Key, final error, run ...dedupe.Token) error {
-	return s.idempotency.ResolveError(ctx, key, final, run...)
+	return s.guard.ResolveError(ctx, key, final, run...)
 }
 
 // Deduper gives an operator the calls that list and forget unknown keys.
 // A key's Method is the RPC's full name, with its leading slash.
-func (s *Server) Deduper() *dedupe.Deduper { return s.idempotency.Deduper() }
+func (s *Server) Deduper() *dedupe.Deduper { return s.guard.Deduper() }
 
 // Close sheds queued calls and waits, for a bounded time, until every outcome is stored.
 // Call it after the gRPC server has stopped, and before closing the store. After Shutdown it does nothing more.
 func (s *Server) Close() error {
-	s.concurrency.Close()
-	return s.idempotency.Close()
+	s.guard.StopAdmitting()
+	return s.Deduper().Close()
 }

@@ -171,11 +171,12 @@ func TestLimitedCallCostsNoStoreWrite(t *testing.T) {
 func TestServerRateRulesCoverCostsAndStreams(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := serve(t, &guarded{cfg: interceptors.ServerConfig{
-			Overall: limiter.Limit{Rate: 1, Burst: 1},
+			Overall: limiter.Limit{Rate: 1, Burst: 3},
 			Methods: method.Specs{testpb.Test_Optional_FullMethodName: {Cost: 2}},
 		}}).Client()
-		neverFits := send(t, client, "")
-		grpctest.WantStop(t, neverFits.err, neverFits.trailer, refusal.RateLimited)
+		wantCode(t, send(t, client, "").err, codes.OK)
+		tooCostly := send(t, client, "")
+		grpctest.WantHint(t, tooCostly.err, tooCostly.trailer, refusal.RateLimited)
 		wantCode(t, receive(t, client, ""), codes.OK)
 		wantCode(t, receive(t, client, ""), codes.ResourceExhausted)
 	})
@@ -304,6 +305,8 @@ func TestNewServerNamesTheBadField(t *testing.T) {
 		"PerCaller":   {PerCaller: limiter.Limit{Rate: 1}},
 		"Overall":     {Overall: limiter.Limit{Burst: 1}},
 		"MaxInFlight": {Concurrency: concurrency.Config{MaxInFlight: -1}},
+		"MaxKeys":     {MaxKeys: -1},
+		"MinInFlight": {Concurrency: concurrency.Config{MaxInFlight: 4, MinInFlight: 2}},
 		"Lease":       {Dedupe: dedupe.Config{Lease: 1}},
 		"KeyHeader":   {KeyHeader: "grpc-key"},
 	} {
@@ -311,6 +314,46 @@ func TestNewServerNamesTheBadField(t *testing.T) {
 			t.Errorf("got %v, want an error that names %s", err, field)
 		}
 	}
+}
+
+func TestThePresetForLimitsAloneRunsNoKeyedCall(t *testing.T) {
+	if _, err := interceptors.NewServer(nil, caller.SingleTenant(), interceptors.ServerConfig{}); err == nil || !strings.Contains(err.Error(), "NoStore") {
+		t.Errorf("a nil store gave %v", err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		guard, err := interceptors.NewServer(interceptors.NoStore, caller.SingleTenant(), interceptors.ServerConfig{Overall: limiter.Limit{Rate: 1, Burst: 3}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = guard.Close() })
+		g := &guarded{}
+		client := grpctest.Start(t, grpctest.Service{Unary: g.handle}, guard.Options()...).Client()
+		_, inField := client.Field(t.Context(), &grpctest.Message{RequestId: "k"})
+		wantReason(t, inField, refusal.KeyInvalid, "keeps no idempotency records")
+		wantReason(t, send(t, client, "", wire.KeyHeader, "k").err, refusal.KeyInvalid, "keeps no idempotency records")
+		wantCode(t, send(t, client, "").err, codes.OK)
+		if wantReason(t, send(t, client, "").err, refusal.RateLimited, ""); g.runs.Load() != 1 {
+			t.Errorf("%d calls ran, want 1", g.runs.Load())
+		}
+	})
+}
+
+func TestTheCallerIsNamedOnceAndOnlyIfNeeded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var asked atomic.Int64
+		g := serve(t, &guarded{callerOf: func(context.Context) (string, error) { asked.Add(1); return "acme", nil }})
+		wantAsked := func(want int64, err error) {
+			t.Helper()
+			if got := asked.Swap(0); got != want || err != nil {
+				t.Errorf("the caller was named %d times (%v), want %d", got, err, want)
+			}
+		}
+		wantAsked(0, send(t, g.Client(), "").err)
+		wantAsked(0, g.guard.ReplaceLimits(ratelimit.Limits{PerCaller: limiter.Limit{Rate: 10, Burst: 10}}))
+		wantAsked(1, send(t, g.Client(), "", wire.KeyHeader, "k").err)
+		_, err := grpc_health_v1.NewHealthClient(g.Conn()).Check(t.Context(), &grpc_health_v1.HealthCheckRequest{})
+		wantAsked(0, err)
+	})
 }
 
 func TestLimitsAreReplacedWhileServingAndObserved(t *testing.T) {

@@ -26,7 +26,7 @@ func (s *Server) Shutdown(server *grpc.Server, limit time.Duration) error {
 	case <-inBackground(server.GracefulStop):
 	case <-time.After(limit - limit/finishingShare):
 	}
-	s.concurrency.Close()
+	s.guard.StopAdmitting()
 	err := s.Deduper().Stop(ctx)
 	select {
 	case <-inBackground(server.Stop): // It can block behind GracefulStop, for as long as a handler ignores its context.

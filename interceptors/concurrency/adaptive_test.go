@@ -130,3 +130,19 @@ func TestShedCallsLeaveNoRecord(t *testing.T) {
 		}
 	})
 }
+
+// A replay takes no time. If it counted, calls that run would seem to have become slow, and be shed.
+func TestReplaysStayOutOfTheLatencyBaseline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p := servePreset(t, concurrency.Config{Adaptive: true}, 2*time.Second)
+		for range 500 {
+			if a := p.call(t.Context(), keyed, "replayed", ""); a.err != nil {
+				t.Fatal(a.err)
+			}
+			time.Sleep(time.Millisecond)
+		}
+		if limit := p.offer(keyed, time.Minute, 20*time.Second); limit < 40 || len(p.seen.Events(observe.Shed)) > 0 {
+			t.Errorf("the limit is %v, and %d calls were shed", limit, len(p.seen.Events(observe.Shed)))
+		}
+	})
+}

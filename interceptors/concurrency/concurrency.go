@@ -1,16 +1,13 @@
 package concurrency
 
 import (
-	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
 
-	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
-	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/interceptors/internal/grpcserver"
+	"github.com/grpcguard/grpcguard/interceptors/internal/guard"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -37,85 +34,21 @@ type Config struct {
 }
 
 // Interceptor applies a concurrency limit to a server's unary calls.
-type Interceptor struct {
-	limit               *limiter.Concurrency // nil if there is none
-	weights             map[string]int
-	limitInfrastructure bool
-	methods             methods.Table
-	observer            observe.Observer // nil if there is none
-	unwatch             func()
-}
+type Interceptor struct{ guard *guard.Guard }
 
 // New checks cfg and returns an interceptor.
 func New(cfg Config) (*Interceptor, error) {
-	if cfg.Adaptive {
-		cfg.MaxInFlight = cmp.Or(cfg.MaxInFlight, limiter.DefaultMaxInFlight)
-	}
-	switch {
-	case cfg.MaxInFlight < 0:
-		return nil, fmt.Errorf("concurrency: MaxInFlight must not be negative, but is %d", cfg.MaxInFlight)
-	case cfg.MinInFlight != 0 && !cfg.Adaptive:
-		return nil, errors.New("concurrency: MinInFlight has no effect without Adaptive")
-	case cfg.MinInFlight < 0 || cfg.MinInFlight > cfg.MaxInFlight:
-		return nil, fmt.Errorf("concurrency: MinInFlight must be from 1 to MaxInFlight (%d), not %d", cfg.MaxInFlight, cfg.MinInFlight)
-	case cfg.MaxInFlight == 0 && (cfg.MaxQueue != 0 || cfg.MaxWait != 0 || len(cfg.Weights) > 0):
-		return nil, errors.New("concurrency: MaxQueue, MaxWait and Weights have no effect without MaxInFlight or Adaptive")
-	case cfg.MaxInFlight == 0:
-		return &Interceptor{}, nil
-	}
-	limit, err := limiter.NewConcurrency(cfg.MaxInFlight, limiter.ConcurrencyConfig{
-		MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Adaptive: cfg.Adaptive, MinInFlight: cfg.MinInFlight,
-	})
+	g, err := guard.New(guard.Config{Admission: (*guard.AdmissionConfig)(&cfg)})
 	if err != nil {
 		return nil, fmt.Errorf("concurrency: %w", err)
 	}
-	table, err := methods.Load(nil)
-	if err != nil {
-		return nil, fmt.Errorf("concurrency: %w", err)
-	}
-	weights, err := cfg.checkedWeights(table)
-	if err != nil {
-		return nil, fmt.Errorf("concurrency: Weights: %w", err)
-	}
-	return &Interceptor{limit, weights, cfg.LimitInfrastructure, table, cfg.Observer, watch(cfg.Observer, limit)}, nil
-}
-
-func (cfg Config) checkedWeights(table methods.Table) (map[string]int, error) {
-	weights := map[string]int{}
-	for name, weight := range cfg.Weights {
-		m, err := table.Find(name)
-		switch {
-		case err != nil:
-			return nil, err
-		case m.Streams():
-			return nil, fmt.Errorf("%s is a stream, and streams hold no permit", m.Name)
-		case weight < 1 || weight > cfg.MaxInFlight:
-			return nil, fmt.Errorf("%s must weigh from 1 to MaxInFlight (%d), not %d", m.Name, cfg.MaxInFlight, weight)
-		}
-		weights[m.Name] = weight
-	}
-	return weights, nil
-}
-
-// Close sheds the queued calls and all later ones. Running handlers go on.
-func (i *Interceptor) Close() {
-	if i.limit != nil {
-		i.limit.Close()
-		i.unwatch()
-	}
+	return &Interceptor{g}, nil
 }
 
 // UnaryServerInterceptor returns the interceptor for unary calls.
 func (i *Interceptor) UnaryServerInterceptor() grpc.UnaryServerInterceptor {
-	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (_ any, err error) {
-		if i.limit == nil || !i.limitInfrastructure && methods.Infrastructure(info.FullMethod) {
-			return handler(ctx, req)
-		}
-		c := &call{Context: ctx, from: i, method: info.FullMethod}
-		if err := c.Enter(ctx); err != nil {
-			return nil, err
-		}
-		defer func() { c.finish(err) }()
-		return handler(c, req)
-	}
+	return grpcserver.Unary(i.guard)
 }
+
+// Close sheds the queued calls and all later ones. Running handlers go on.
+func (i *Interceptor) Close() { i.guard.StopAdmitting() }

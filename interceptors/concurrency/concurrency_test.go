@@ -2,6 +2,7 @@ package concurrency_test
 
 import (
 	"context"
+	"crypto/rand"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -17,21 +18,26 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
-	"github.com/grpcguard/grpcguard/interceptors/internal/permit"
+	"github.com/grpcguard/grpcguard/interceptors/idempotency"
 	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
+	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const (
 	read   = testpb.Test_Read_FullMethodName
+	write  = testpb.Test_Undeclared_FullMethodName
 	costly = testpb.Test_Costly_FullMethodName
 )
 
 // fixture is a limited server whose handlers take a second, whatever their client does.
+// The idempotency interceptor is chained after the limit, by hand.
 type fixture struct {
 	t     *testing.T
 	limit *concurrency.Interceptor
@@ -46,25 +52,38 @@ func serve(t *testing.T, cfg concurrency.Config) *fixture {
 		t.Fatal(err)
 	}
 	t.Cleanup(limit.Close)
+	keys, err := idempotency.New(&busyAtFirst{}, caller.SingleTenant(), idempotency.Config{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = keys.Close() })
 	f := &fixture{t: t, limit: limit}
 	f.conn = grpctest.Start(t, grpctest.Service{Unary: f.handle},
-		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(), limit.UnaryServerInterceptor())).Conn()
+		grpc.ChainUnaryInterceptor(recovery.UnaryServerInterceptor(), limit.UnaryServerInterceptor(), keys.UnaryServerInterceptor())).Conn()
 	return f
 }
 
-func (f *fixture) handle(ctx context.Context, req *grpctest.Message) (*grpctest.Message, error) {
-	switch holder := permit.FromContext(ctx); req.GetText() {
-	case "panic":
+// busyAtFirst makes each key wait for half a second, as for another replica that then frees it.
+type busyAtFirst struct {
+	dedupe.NoRetention
+	seen sync.Map
+}
+
+func (s *busyAtFirst) Claim(ctx context.Context, claim dedupe.Claim) (dedupe.Record, error) {
+	if _, again := s.seen.LoadOrStore(claim.ID, true); !again {
+		claim.Owner = dedupe.Token{}
+	}
+	return s.NoRetention.Claim(ctx, claim)
+}
+
+func (*busyAtFirst) Get(context.Context, dedupe.ID) (dedupe.Record, error) {
+	time.Sleep(500 * time.Millisecond)
+	return dedupe.Record{}, nil
+}
+
+func (f *fixture) handle(_ context.Context, req *grpctest.Message) (*grpctest.Message, error) {
+	if req.GetText() == "panic" {
 		panic("handler")
-	case "step aside":
-		holder.Leave()
-		holder.Leave()
-		time.Sleep(500 * time.Millisecond)
-		for range 2 {
-			if err := holder.Enter(ctx); err != nil {
-				return nil, err
-			}
-		}
 	}
 	f.runs.Add(1)
 	time.Sleep(time.Second)
@@ -78,6 +97,9 @@ type answer struct {
 
 // start makes a call, lets it get as far as it can, and returns a function that waits for its answer.
 func (f *fixture) start(ctx context.Context, fullMethod, text string) func() answer {
+	if text == "step aside" {
+		ctx = metadata.AppendToOutgoingContext(ctx, wire.KeyHeader, rand.Text())
+	}
 	done := make(chan answer, 1)
 	go func() {
 		var a answer
@@ -167,12 +189,12 @@ func TestCallThatExpiresInTheQueueNeverRuns(t *testing.T) {
 func TestCallThatStepsAsideHoldsNoPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := serve(t, concurrency.Config{MaxInFlight: 2, MaxQueue: -1})
-		displaced := f.start(t.Context(), read, "step aside")
+		displaced := f.start(t.Context(), write, "step aside")
 		f.wantRoom(2)
 		f.wantShed(displaced())
 
 		time.Sleep(time.Second)
-		returned := f.start(t.Context(), read, "step aside")
+		returned := f.start(t.Context(), write, "step aside")
 		time.Sleep(600 * time.Millisecond)
 		f.wantRoom(1)
 		if err := returned().err; err != nil {

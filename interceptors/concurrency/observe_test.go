@@ -30,10 +30,10 @@ func TestObserverSeesEachCallAndTheLevels(t *testing.T) {
 		seen := &observetest.Recorder{}
 		f := serve(t, concurrency.Config{MaxInFlight: 1, MaxQueue: 2, MaxWait: time.Minute, Observer: seen})
 		leaving, leave := context.WithCancel(t.Context())
-		f.start(t.Context(), read, "")
-		queued := f.start(t.Context(), read, "step aside")
-		f.start(leaving, read, "")
-		f.wantShed(f.start(t.Context(), read, "")())
+		f.start(t.Context(), write, "")
+		queued := f.start(t.Context(), write, "step aside")
+		f.start(leaving, write, "")
+		f.wantShed(f.start(t.Context(), write, "")())
 		levels := map[observe.Gauge]float64{observe.InFlight: 1, observe.Queued: 2, observe.ConcurrencyLimit: 1}
 		for gauge, want := range levels {
 			if got, _ := seen.Level(gauge); got != want {
@@ -42,9 +42,9 @@ func TestObserverSeesEachCallAndTheLevels(t *testing.T) {
 		}
 		leave()
 		queued()
-		wantEvents(t, seen, observe.Admitted, read, 0, time.Second)
-		wantEvents(t, seen, observe.Shed, read, 0)
-		wantEvents(t, seen, observe.Abandoned, read, 0)
+		wantEvents(t, seen, observe.Admitted, write, 0, time.Second)
+		wantEvents(t, seen, observe.Shed, write, 0)
+		wantEvents(t, seen, observe.Abandoned, write, 0)
 
 		f.limit.Close()
 		for gauge := range levels {

@@ -30,5 +30,5 @@ func (l bucketLimiter) Limit(ctx context.Context) error {
 	if decision.OK || err != nil {
 		return err
 	}
-	return wire.Refuse(ctx, refusal.Hint(refusal.RateLimited, "over the rate limit; retry after the delay given", decision.RetryAfter))
+	return wire.Refuse(ctx, refusal.Hint(refusal.RateLimited, refusal.RateLimited.Message(), decision.RetryAfter))
 }

@@ -35,7 +35,7 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 const (
 	read   = testpb.Test_Read_FullMethodName
 	write  = testpb.Test_Undeclared_FullMethodName
-	costly = testpb.Test_Costly_FullMethodName // 3 tokens
+	costly = testpb.Test_Costly_FullMethodName
 )
 
 func perSecond(burst int) limiter.Limit { return limiter.Limit{Rate: 1, Burst: burst} }
@@ -98,7 +98,7 @@ func TestRulesAndCosts(t *testing.T) {
 		"zero config": {ratelimit.Config{}, []step{{"a", read, 100}}},
 		"per caller":  {ratelimit.Config{PerCaller: perSecond(5)}, []step{{"a", read, 5}, {"a", write, 0}, {"b", read, 5}}},
 		"and overall": {ratelimit.Config{PerCaller: perSecond(5), Overall: perSecond(7)}, []step{{"a", read, 5}, {"b", read, 2}}},
-		"proto cost":  {ratelimit.Config{Overall: perSecond(8)}, []step{{"a", costly, 2}, {"a", read, 2}}},
+		"mixed costs": {ratelimit.Config{Overall: perSecond(8), Methods: method.Specs{costly: {Cost: 3}}}, []step{{"a", costly, 2}, {"a", read, 2}}},
 		"Go cost":     {ratelimit.Config{Overall: perSecond(8), Methods: method.Specs{read: {Cost: 4}}}, []step{{"a", read, 2}}},
 		"per method": {
 			ratelimit.Config{Rules: []limiter.Rule{{Name: "m", Scope: limiter.PerMethod, Limit: perSecond(2)}}},
@@ -133,13 +133,29 @@ func TestRefusalsCarryStaggeredHints(t *testing.T) {
 	})
 }
 
-func TestCostAboveTheBurstIsToldToStop(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		conn := serve(t, ratelimit.Config{Overall: perSecond(5), Methods: method.Specs{costly: {Cost: 6}}})
-		admitted(t, conn, "a", read)
-		trailer, err := call(t, conn, "a", costly)
-		grpctest.WantStop(t, err, trailer, refusal.RateLimited)
-	})
+func TestABurstBelowACostIsAnError(t *testing.T) {
+	costs := method.Specs{costly: {Cost: 6}, write: {Cost: 2}}
+	tierOf := func(context.Context, string) string { return "free" }
+	rule := func(r limiter.Rule) ratelimit.Limits {
+		r.Name, r.Scope = "r", limiter.PerCaller
+		return ratelimit.Limits{Rules: []limiter.Rule{r}}
+	}
+	for says, limits := range map[string]ratelimit.Limits{
+		`"Overall": Limit.Burst is 5, but ` + costly: {Overall: perSecond(5)},
+		`"r": Limit.Burst is 1, but ` + write:        rule(limiter.Rule{Limit: perSecond(1), Methods: []string{read, write}}),
+		`"r": Tiers["free"].Burst is 5`:              rule(limiter.Rule{Limit: perSecond(6), Tiers: map[string]limiter.Limit{"free": perSecond(5)}}),
+	} {
+		_, atStart := ratelimit.New(account, ratelimit.Config{Methods: costs, TierOf: tierOf, Overall: limits.Overall, Rules: limits.Rules})
+		i := newInterceptor(t, ratelimit.Config{Methods: costs, TierOf: tierOf, Rules: rule(limiter.Rule{Limit: perSecond(2), Methods: []string{write}}).Rules})
+		for _, err := range []error{atStart, i.ReplaceLimits(limits)} {
+			if err == nil || !strings.Contains(err.Error(), says) {
+				t.Errorf("got %v, want an error that says %s", err, says)
+			}
+		}
+		if got := offer(t, i, "a", write, 5); got != 1 {
+			t.Errorf("the old rule admits %d calls, want 1", got)
+		}
+	}
 }
 
 func TestStreamPaysWhenItOpens(t *testing.T) {

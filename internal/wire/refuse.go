@@ -66,13 +66,3 @@ func pack(detail proto.Message) *anypb.Any {
 	}
 	return packed
 }
-
-// SetStop tells the client of the call in ctx not to retry, however the call ends.
-func SetStop(ctx context.Context) {
-	_ = grpc.SetTrailer(ctx, metadata.MD{PushbackTrailer: {StopPushback}})
-}
-
-// SetOutcome tells the client of the call in ctx what is known of its handler.
-func SetOutcome(ctx context.Context, outcome Outcome) {
-	_ = grpc.SetTrailer(ctx, metadata.MD{OutcomeTrailer: {string(outcome)}})
-}

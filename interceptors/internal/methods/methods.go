@@ -65,8 +65,8 @@ type Table map[string]*Method
 
 var undescribed = &Method{Name: "other", Spec: method.Spec{Cost: 1}}
 
-// Load reads every linked proto and lays specs over them.
-func Load(specs method.Specs) (Table, error) {
+// Linked returns every method of the linked protos, with its declaration unchecked.
+func Linked() Table {
 	table := Table{}
 	// Collected first: RangeFiles holds the registry's lock, and reading an option takes it again.
 	for _, file := range slices.Collect(protoregistry.GlobalFiles.RangeFiles) {
@@ -79,6 +79,12 @@ func Load(specs method.Specs) (Table, error) {
 			}
 		}
 	}
+	return table
+}
+
+// Load reads every linked proto, lays specs over them, and checks the result.
+func Load(specs method.Specs) (Table, error) {
+	table := Linked()
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
 		m, err := table.Find(name)
 		if err != nil {

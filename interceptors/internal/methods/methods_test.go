@@ -15,7 +15,7 @@ const service = "/guardtest.v1.Test/"
 func TestGoDeclarationsLieOverTheProto(t *testing.T) {
 	table, err := methods.Load(method.Specs{
 		service + "Required":         {Cost: 2, Strict: true, RerunSafe: true, IgnoreFields: []string{"text"}},
-		" " + service[1:] + "Costly": {KeyField: " text "},
+		" " + service[1:] + "Costly": {KeyField: " text ", Cost: 3},
 	})
 	if err != nil {
 		t.Fatal(err)

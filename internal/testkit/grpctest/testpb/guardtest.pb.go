@@ -140,15 +140,15 @@ const file_guardtest_v1_guardtest_proto_rawDesc = "" +
 	"\bchildren\x18\b \x03(\v2\x15.guardtest.v1.MessageR\bchildren\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x89\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x012\x81\x05\n" +
 	"\x04Test\x12:\n" +
 	"\n" +
 	"Undeclared\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\x12@\n" +
 	"\bOptional\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\"\x06ڐ#\x02\b\x01\x12@\n" +
 	"\bRequired\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\"\x06ڐ#\x02\b\x02\x12I\n" +
 	"\x05Field\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\"\x12ڐ#\x0e\b\x02\x12\n" +
-	"request_id\x12>\n" +
-	"\x06Costly\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\"\x06ڐ#\x02\x18\x03\x12?\n" +
+	"request_id\x126\n" +
+	"\x06Costly\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\x12?\n" +
 	"\n" +
 	"Idempotent\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\"\x03\x90\x02\x02\x129\n" +
 	"\x04Read\x12\x15.guardtest.v1.Message\x1a\x15.guardtest.v1.Message\"\x03\x90\x02\x01\x12A\n" +

@@ -41,6 +41,7 @@ type TestClient interface {
 	Optional(ctx context.Context, in *Message, opts ...grpc.CallOption) (*Message, error)
 	Required(ctx context.Context, in *Message, opts ...grpc.CallOption) (*Message, error)
 	Field(ctx context.Context, in *Message, opts ...grpc.CallOption) (*Message, error)
+	// Tests give it a cost in Go. One declared here would bar every rule with a smaller burst.
 	Costly(ctx context.Context, in *Message, opts ...grpc.CallOption) (*Message, error)
 	Idempotent(ctx context.Context, in *Message, opts ...grpc.CallOption) (*Message, error)
 	Read(ctx context.Context, in *Message, opts ...grpc.CallOption) (*Message, error)
@@ -188,6 +189,7 @@ type TestServer interface {
 	Optional(context.Context, *Message) (*Message, error)
 	Required(context.Context, *Message) (*Message, error)
 	Field(context.Context, *Message) (*Message, error)
+	// Tests give it a cost in Go. One declared here would bar every rule with a smaller burst.
 	Costly(context.Context, *Message) (*Message, error)
 	Idempotent(context.Context, *Message) (*Message, error)
 	Read(context.Context, *Message) (*Message, error)

@@ -1,4 +1,4 @@
-package idempotency
+package guard
 
 import (
 	"errors"
@@ -18,8 +18,8 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
 )
 
-// answer is all that a handler sent: a reply or a final error, and metadata.
-type answer struct {
+// stored is the answer that a record holds, which is all that a handler sent: a reply or a final error, and metadata.
+type stored struct {
 	reply           any // As a grpc.UnaryHandler returns it.
 	final           *status.Status
 	header, trailer []pair
@@ -39,10 +39,10 @@ const (
 type codec struct {
 	method     *methods.Method
 	fullMethod string
-	server     any // The service's implementation, if there is a call to take it from.
+	service    any // The service's implementation, if there is a call to take it from.
 }
 
-func (c codec) Append(dst []byte, a answer) ([]byte, error) {
+func (c codec) Append(dst []byte, a stored) ([]byte, error) {
 	for _, p := range a.header {
 		dst = appendText(dst, fieldHeader, p.key+"\x00"+p.value)
 	}
@@ -79,17 +79,17 @@ func appendMessage(dst []byte, number protowire.Number, message any) ([]byte, er
 	return protomsg.AppendDelimited(protowire.AppendTag(dst, number, protowire.BytesType), message)
 }
 
-func (c codec) Decode(data []byte) (answer, error) {
-	var a answer
+func (c codec) Decode(data []byte) (stored, error) {
+	var a stored
 	replyType := c.declaredReply()
 	for len(data) > 0 {
 		number, wireType, n := protowire.ConsumeTag(data)
 		if n < 0 || wireType != protowire.BytesType {
-			return answer{}, errors.New("a field has a bad tag")
+			return stored{}, errors.New("a field has a bad tag")
 		}
 		value, m := protowire.ConsumeBytes(data[n:])
 		if m < 0 {
-			return answer{}, errors.New("a field is cut short")
+			return stored{}, errors.New("a field is cut short")
 		}
 		data = data[n+m:]
 
@@ -109,11 +109,11 @@ func (c codec) Decode(data []byte) (answer, error) {
 			a.final = status.FromProto(final)
 		}
 		if err != nil {
-			return answer{}, err
+			return stored{}, err
 		}
 	}
 	if (a.reply == nil) == (a.final.Err() == nil) || a.reply != nil && a.final != nil {
-		return answer{}, errors.New("it must hold either a reply or an error")
+		return stored{}, errors.New("it must hold either a reply or an error")
 	}
 	return a, nil
 }
@@ -134,7 +134,7 @@ func (c codec) parseReply(name protoreflect.FullName, encoded []byte) (any, erro
 // newReply returns an empty reply, or nil. It has the Go type that the handler returns if that
 // can be found, since the server's codec and the interceptors further out may count on it.
 func (c codec) newReply(name protoreflect.FullName) any {
-	if old := protomsg.OldReplyOf(c.server, path.Base(c.fullMethod)); old != nil {
+	if old := protomsg.OldReplyOf(c.service, path.Base(c.fullMethod)); old != nil {
 		return old
 	}
 	if registered, err := protoregistry.GlobalTypes.FindMessageByName(name); err == nil {

@@ -1,4 +1,4 @@
-package idempotency
+package guard
 
 import (
 	"testing"
@@ -19,24 +19,24 @@ const (
 
 // Stored records hold these bytes. If this test fails, dedupe.Format must change.
 func TestStoredFormatIsFixed(t *testing.T) {
-	for stored, a := range map[string]answer{
+	for encoded, a := range map[string]stored{
 		"\x22\x03h\x001\x2a\x03t\x002" + storedReply: {reply: wrapperspb.String("ok"), header: []pair{{"h", "1"}}, trailer: []pair{{"t", "2"}}},
 		storedError: {final: status.New(codes.NotFound, "no")},
 	} {
-		decoded, err := undescribedCodec.Decode([]byte(stored))
+		decoded, err := undescribedCodec.Decode([]byte(encoded))
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, a := range []answer{a, decoded} {
-			if got, err := undescribedCodec.Append(nil, a); err != nil || string(got) != stored {
-				t.Errorf("got %q and %v, want %q", got, err, stored)
+		for _, a := range []stored{a, decoded} {
+			if got, err := undescribedCodec.Append(nil, a); err != nil || string(got) != encoded {
+				t.Errorf("got %q and %v, want %q", got, err, encoded)
 			}
 		}
 	}
 }
 
 func TestDamagedAnswerIsNotReplayed(t *testing.T) {
-	for name, stored := range map[string]string{
+	for name, encoded := range map[string]string{
 		"empty":                   "",
 		"a bad tag":               "\x08\x01",
 		"cut short":               storedReply[:len(storedReply)-1],
@@ -44,7 +44,7 @@ func TestDamagedAnswerIsNotReplayed(t *testing.T) {
 		"an error that is OK":     "\x1a\x00",
 		"a reply and also errors": storedReply + storedError,
 	} {
-		if got, err := undescribedCodec.Decode([]byte(stored)); err == nil {
+		if got, err := undescribedCodec.Decode([]byte(encoded)); err == nil {
 			t.Errorf("%s: decoded %+v", name, got)
 		}
 	}

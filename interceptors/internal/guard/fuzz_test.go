@@ -1,4 +1,4 @@
-package idempotency
+package guard
 
 import (
 	"slices"
@@ -15,10 +15,10 @@ func FuzzStoredAnswer(f *testing.F) {
 	} {
 		f.Add([]byte(seed))
 	}
-	f.Fuzz(func(t *testing.T, stored []byte) {
-		data := slices.Clone(stored)
+	f.Fuzz(func(t *testing.T, record []byte) {
+		data := slices.Clone(record)
 		first, err := undescribedCodec.Decode(data)
-		if !slices.Equal(data, stored) {
+		if !slices.Equal(data, record) {
 			t.Fatal("Decode changed the record")
 		}
 		if err != nil {
@@ -32,7 +32,7 @@ func FuzzStoredAnswer(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		for _, encoded := range [][]byte{stored, again} {
+		for _, encoded := range [][]byte{record, again} {
 			if got, err := undescribedCodec.Decode(encoded); err != nil || !sameAnswer(got, first) {
 				t.Errorf("%q gave %+v, %v; want %+v", encoded, got, err, first)
 			}
@@ -40,7 +40,7 @@ func FuzzStoredAnswer(f *testing.F) {
 	})
 }
 
-func sameAnswer(a, b answer) bool {
+func sameAnswer(a, b stored) bool {
 	replyA, _ := a.reply.(proto.Message)
 	replyB, _ := b.reply.(proto.Message)
 	return proto.Equal(replyA, replyB) && proto.Equal(a.final.Proto(), b.final.Proto()) &&

@@ -1,4 +1,4 @@
-package idempotency
+package guard
 
 import (
 	"context"

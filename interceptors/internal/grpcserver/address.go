@@ -1,4 +1,4 @@
-package ratelimit
+package grpcserver
 
 import (
 	"context"
@@ -12,9 +12,9 @@ import (
 // ipv6Network is the prefix that one IPv6 subscriber is given, and so can vary at will.
 const ipv6Network = 64
 
-// network stands in for the name of a caller that has none. Peers with no IP
+// Address stands in for the name of a caller that has none. Peers with no IP
 // address, such as those on a Unix socket, all get the same one.
-func network(ctx context.Context) string {
+func (transport) Address(ctx context.Context) string {
 	ip, _ := realip.FromContext(ctx)
 	if !ip.IsValid() {
 		ip = peerIP(ctx)

@@ -1,0 +1,62 @@
+// Package grpcserver is the transport for grpc-go. It turns an interceptor's arguments into a
+// guard.Call, and that call's answer into a status, headers and trailers.
+package grpcserver
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/grpcguard/grpcguard/interceptors/internal/guard"
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+var replayedHeader = metadata.MD{wire.ReplayedHeader: {"true"}}
+
+// Unary returns g as an interceptor for unary calls.
+func Unary(g *guard.Guard) grpc.UnaryServerInterceptor {
+	return func(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+		call := g.Describe(ctx, transport{}, info.FullMethod)
+		defer func() { reply, err = call.Answer.Reply, send(ctx, &call.Answer) }() // A call that panics has trailers too.
+		call.Unary(info.Server, req, handler)
+		return reply, err
+	}
+}
+
+// Stream returns g as an interceptor for streams.
+func Stream(g *guard.Guard) grpc.StreamServerInterceptor {
+	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		call := g.Describe(stream.Context(), transport{}, info.FullMethod)
+		call.Stream(Proxied(g, srv, info), func() error { return handler(srv, stream) })
+		return send(stream.Context(), &call.Answer)
+	}
+}
+
+// Proxied reports whether a stream may be a call that is relayed to another server. A proxy serves
+// every method as a two-way stream, whatever the method's proto says, and usually as
+// grpc.UnknownServiceHandler, which has no service.
+func Proxied(g *guard.Guard, srv any, info *grpc.StreamServerInfo) bool {
+	declared := g.Method(info.FullMethod).Descriptor
+	declaredTwoWay := declared != nil && declared.IsStreamingClient() && declared.IsStreamingServer()
+	return srv == nil || info.IsClientStream && info.IsServerStream && !declaredTwoWay
+}
+
+// send sets an answer's metadata, and returns its error. Setting fails only when no client is left to read it.
+func send(ctx context.Context, a *guard.Answer) error {
+	if a.Refusal != nil {
+		return wire.Refuse(ctx, a.Refusal)
+	}
+	if a.Replayed {
+		_ = grpc.SetHeader(ctx, replayedHeader)
+	}
+	_ = grpc.SetHeader(ctx, a.Header)
+	_ = grpc.SetTrailer(ctx, a.Trailer)
+	if a.Outcome != "" {
+		_ = grpc.SetTrailer(ctx, metadata.MD{wire.OutcomeTrailer: {string(a.Outcome)}})
+	}
+	if a.Stop {
+		_ = grpc.SetTrailer(ctx, metadata.MD{wire.PushbackTrailer: {wire.StopPushback}})
+	}
+	return a.Err
+}

@@ -1,0 +1,134 @@
+package guard
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+// Transport is how the guards read a call, and capture the metadata that its handler sets.
+type Transport interface {
+	// Header returns the values of a request header, whose name is in lower case.
+	Header(ctx context.Context, name string) []string
+	// Address stands in for the name of a caller that has none.
+	Address(ctx context.Context) string
+	// Record returns a context in which a handler's response metadata goes to sent, and not to the client.
+	Record(ctx context.Context, sent *Metadata) context.Context
+	// Trailer returns the trailers that a handler has set without Record, as far as they can be read.
+	Trailer(ctx context.Context) metadata.MD
+}
+
+// Handler is what the guards protect.
+type Handler = func(ctx context.Context, req any) (any, error)
+
+// Call is one call on its way through the guards. It is used on the call's own goroutine.
+type Call struct {
+	// Answer is set by Unary or Stream. Read it even if they panic: it then holds the trailers to send.
+	Answer Answer
+
+	ctx        context.Context
+	guard      *Guard
+	transport  Transport
+	policy     *policy
+	fullMethod string // As the client sent it.
+	method     *methods.Method
+
+	identified bool
+	caller     string // Empty if the call has no named caller.
+	callerErr  error  // Why not, if callerOf said.
+	tier       string
+
+	permit *permit // Nil if the call is not under a concurrency limit.
+}
+
+// Answer is how a call ended, for its transport to send.
+type Answer struct {
+	// Refusal is set if a guard turned the call away. Then nothing else is.
+	Refusal *refusal.Refusal
+
+	Reply any
+	// Err is a status, or a handler's error as grpc-go would read it.
+	Err error
+	// Header and Trailer hold the handler's recorded metadata, which the client does not have yet.
+	Header, Trailer metadata.MD
+	// Replayed reports that the answer comes from an earlier run.
+	Replayed bool
+	// Stop tells the client not to retry.
+	Stop bool
+	// Outcome says, with an error, what is known of the handler's effect.
+	Outcome wire.Outcome
+}
+
+// fail answers with an error from one of the guards: a refusal, an error of dedupe's that stands for one, or the caller's leaving.
+func (a *Answer) fail(err error) {
+	if reason := refusal.ReasonOf(err); reason != "" {
+		a.Refusal = refusal.For(reason)
+	} else if refused, ok := errors.AsType[*refusal.Refusal](err); ok {
+		a.Refusal = refused
+	} else {
+		a.Err = statusOf(err).Err()
+	}
+}
+
+// Describe begins a call. All that follows is decided by the policy that is in force now.
+func (g *Guard) Describe(ctx context.Context, transport Transport, fullMethod string) Call {
+	p := g.policy.Load()
+	c := Call{ctx: ctx, guard: g, transport: transport, policy: p, fullMethod: fullMethod, method: p.methods.Get(fullMethod)}
+	if p.namesCallers && !g.rate.exempts(&c) {
+		if c.identify(); c.caller != "" && g.rate.tierOf != nil {
+			c.tier = g.rate.tierOf(ctx, c.caller)
+		}
+	}
+	return c
+}
+
+// identify names the caller. It asks at most once, and only when a guard needs the name:
+// the user's function may count on authentication, which calls such as health checks skip.
+func (c *Call) identify() {
+	if c.identified {
+		return
+	}
+	c.identified = true
+	if c.caller, c.callerErr = c.guard.callerOf(c.ctx); c.callerErr != nil {
+		c.caller = ""
+	}
+}
+
+// Unary serves a unary call. service is the implementation that handler calls.
+func (c *Call) Unary(service, req any, handler Handler) {
+	g := c.guard
+	if err := g.rate.take(c); err != nil {
+		c.Answer.fail(err)
+		return
+	}
+	if err := g.admission.admit(c); err != nil {
+		c.Answer.fail(err)
+		return
+	}
+	if c.permit != nil {
+		defer func() { c.permit.finish(c.Answer.Err) }()
+	}
+	if g.keys == nil {
+		c.Answer.Reply, c.Answer.Err = handler(c.permit.handOn(c.ctx), req)
+		return
+	}
+	g.keys.unary(c, service, req, handler)
+}
+
+// Stream serves a stream, which pays the rate limit when it opens and holds no permit. A proxied
+// one relays a call to another server, whose business its key and its refusals are.
+func (c *Call) Stream(proxied bool, handler func() error) {
+	switch err := c.guard.rate.take(c); {
+	case err != nil:
+		c.Answer.fail(err)
+	case c.guard.keys == nil || proxied:
+		c.Answer.Err = handler()
+	default:
+		c.guard.keys.stream(c, handler)
+	}
+}

@@ -1,0 +1,156 @@
+package guard
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
+	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+// keyed is a call that has a key. To dedupe.Do, its result is the handler's bare reply, or else a stored.
+type keyed struct {
+	Call
+	keys     *keys
+	codec    codec
+	req      any
+	handler  Handler
+	recovery Recovery // Its function is nil if the method has none.
+	sent     Metadata // What the handler has set.
+
+	ran     bool // The handler was called.
+	fate    fate
+	failure failure // Set if the handler returned an error.
+}
+
+// serve runs the protocol, and fills in the answer.
+func (k *keyed) serve(key dedupe.Key, fingerprint dedupe.Fingerprint) {
+	request := dedupe.Call[any]{
+		Key: key, Fingerprint: fingerprint, Codec: k, RerunSafe: k.method.RerunSafe,
+		Strict: true, // A panic is no evidence that nothing happened.
+	}
+	if k.recovery.find != nil {
+		request.Recover = k.recover
+	}
+	held := k.heldPermit()
+	if held != nil {
+		request.Permit = held
+	}
+	returned := false
+	defer func() {
+		if !returned {
+			k.panicked()
+		}
+		if !k.ran {
+			held.skip()
+		}
+	}()
+	got, err := dedupe.Do(k.ctx, k.keys.deduper, request, k.work)
+	returned = true
+
+	switch {
+	case got.Replayed:
+		k.replay(got.Value, err)
+	case k.fate == undecided:
+		k.Answer.fail(err)
+	case k.fate == overruled:
+		k.Answer.Refusal = refusal.For(refusal.OutcomeUnknown)
+	case k.fate == superseded:
+		k.Answer.Refusal = refusal.For(refusal.KeyInProgress)
+	case k.failure.err != nil:
+		// dedupe.Do has the last word on doubt, since a goroutine of the handler's may have written after work looked.
+		k.failed(effect.InDoubt(err))
+	default:
+		k.Answer.Reply = got.Value
+		k.Answer.Header, k.Answer.Trailer = k.sent.unsent(true)
+	}
+}
+
+// work calls the handler, and tells dedupe.Do what is to become of the key.
+func (k *keyed) work(ctx context.Context) (any, error) {
+	k.ran = true
+	reply, err := k.handler(k.transport.Record(ctx, &k.sent), k.req)
+	if err == nil {
+		k.fate = done
+		return reply, nil
+	}
+	_ = dedupe.CheckLease(ctx) // If the lease is lost and a takeover is allowed, this ends ctx, and failureOf sees why.
+	k.failure = failureOf(ctx, err)
+	switch k.fate = k.failure.fate(k.method.Strict); k.fate {
+	case done:
+		return k.sent.storedWith(nil, statusOf(err)), nil
+	case freed, overruled:
+		return nil, dedupe.NotDone(err)
+	}
+	return nil, dedupe.Unknown(err)
+}
+
+// recover calls the method's Recovery. Its metadata reaches the client only as part of a replay.
+func (k *keyed) recover(ctx context.Context) (any, error) {
+	req, err := protomsg.Clone(k.req) // The handler may yet need it as it was.
+	if err != nil {
+		return nil, err
+	}
+	sent := &Metadata{withhold: true}
+	switch reply, err := k.recovery.find(k.transport.Record(ctx, sent), req); {
+	case err == nil:
+		return sent.storedWith(reply, nil), nil
+	case effect.MarkOf(err) == effect.Final:
+		return sent.storedWith(nil, statusOf(err)), nil
+	default:
+		return nil, err
+	}
+}
+
+// failed answers with the handler's error, and says what has become of the key.
+func (k *keyed) failed(inDoubt bool) {
+	a, foreign := &k.Answer, false
+	if a.Err = k.failure.err; inDoubt || k.fate != freed || !wire.Own(a.Err) { // A later guard's refusal stays as it is.
+		foreign = k.keys.answerError(&k.Call, k.failure.explained(), k.sent.trailerAsSet())
+	}
+	switch {
+	case inDoubt:
+		a.Outcome, a.Stop = wire.InDoubt, !k.canGoOn()
+	case k.fate == freed:
+		a.Outcome = wire.NotDone
+	default:
+		a.Stop = true
+	}
+	a.Header, a.Trailer = k.sent.unsent(!a.Stop && !foreign)
+}
+
+// panicked is failed for a call whose error some interceptor further out will make.
+func (k *keyed) panicked() {
+	// If it was not the handler that panicked, a retry would most likely panic too.
+	k.Answer.Outcome, k.Answer.Stop = wire.InDoubt, !k.ran || !k.canGoOn()
+	k.Answer.Header, k.Answer.Trailer = k.sent.unsent(false)
+}
+
+// canGoOn reports whether a retry can get past an unknown outcome.
+func (k *keyed) canGoOn() bool { return k.method.RerunSafe || k.recovery.find != nil }
+
+// replay answers with what an earlier run stored. final is set if an operator stored an error as bare text.
+func (k *keyed) replay(result any, final error) {
+	s, _ := result.(stored)
+	k.Answer = Answer{Replayed: true, Reply: s.reply, Header: sendable(s.header, false), Trailer: sendable(s.trailer, false)}
+	if final = cmp.Or(final, s.final.Err()); final != nil {
+		k.keys.answerError(&k.Call, final, nil)
+		k.Answer.Stop = true
+	}
+}
+
+// Append implements dedupe.Codec. A bare reply, which is also what pgstore.Commit is given,
+// is stored with the metadata that its handler has set so far.
+func (k *keyed) Append(dst []byte, result any) ([]byte, error) {
+	s, ok := result.(stored)
+	if !ok {
+		s = k.sent.storedWith(result, nil)
+	}
+	return k.codec.Append(dst, s)
+}
+
+// Decode implements dedupe.Codec.
+func (k *keyed) Decode(data []byte) (any, error) { return k.codec.Decode(data) }

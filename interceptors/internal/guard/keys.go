@@ -1,0 +1,137 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/interceptors/internal/fingerprint"
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/internal/protomsg"
+	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/internal/refusal"
+	"github.com/grpcguard/grpcguard/internal/warn"
+	"github.com/grpcguard/grpcguard/internal/wire"
+)
+
+// KeysConfig holds the settings that package idempotency documents.
+type KeysConfig struct {
+	Store     dedupe.Store
+	Dedupe    dedupe.Config
+	Recover   map[string]Recovery
+	KeyHeader string
+}
+
+// NoStore is the Store of a server that refuses every call that has a key.
+var NoStore dedupe.Store = noStore{}
+
+type noStore struct{ dedupe.NoRetention }
+
+// Claim fails, so that nothing runs unguarded under a Deduper that somebody makes of NoStore.
+func (noStore) Claim(context.Context, dedupe.Claim) (dedupe.Record, error) {
+	return dedupe.Record{}, errors.New("NoStore keeps no records")
+}
+
+// keys is the guard that runs each keyed call once.
+type keys struct {
+	deduper    *dedupe.Deduper
+	noStore    bool
+	header     string
+	recoveries map[*methods.Method]Recovery
+	log        *warn.Logger
+}
+
+func newKeys(cfg KeysConfig, table methods.Table) (_ *keys, err error) {
+	if cfg.Store == nil {
+		return nil, errors.New("the store is nil; for limits alone, pass interceptors.NoStore")
+	}
+	k := &keys{log: warn.New(cfg.Dedupe.Logger)}
+	_, k.noStore = cfg.Store.(noStore)
+	if k.header, err = wire.KeyHeaderName(cfg.KeyHeader); err != nil {
+		return nil, fmt.Errorf("Config.KeyHeader: %w", err)
+	}
+	if k.recoveries, err = checkRecoveries(cfg.Recover, table); err != nil {
+		return nil, fmt.Errorf("Config.Recover: %w", err)
+	}
+	k.deduper, err = dedupe.New(cfg.Store, cfg.Dedupe)
+	return k, err
+}
+
+// Deduper returns the Deduper of a Guard that has Config.Keys.
+func (g *Guard) Deduper() *dedupe.Deduper { return g.keys.deduper }
+
+func (k *keys) unary(c *Call, service, req any, handler Handler) {
+	switch key, sum, err := k.identify(c, req); {
+	case err != nil:
+		c.heldPermit().skip()
+		c.Answer.fail(err)
+	case key.Name == "":
+		k.unkeyed(c, req, handler)
+	default:
+		run := &keyed{Call: *c, keys: k, req: req, handler: handler, recovery: k.recoveries[c.method]}
+		run.codec = codec{method: c.method, fullMethod: c.fullMethod, service: service}
+		defer func() { c.Answer = run.Answer }()
+		run.serve(key, sum)
+	}
+}
+
+// identify fixes a call's key and fingerprint, before the handler can change the request.
+// The key has no name if the call is not to be deduplicated.
+func (k *keys) identify(c *Call, req any) (key dedupe.Key, sum dedupe.Fingerprint, err error) {
+	name, view, err := k.read(c, req)
+	if name == "" || err != nil {
+		return key, sum, err
+	}
+	if k.noStore {
+		return key, sum, refusal.Stop(refusal.KeyInvalid, "this server keeps no idempotency records, so it cannot run a call that has a key")
+	}
+	if c.identify(); c.caller == "" {
+		k.log.Warn(c.ctx, "idempotency: a keyed call has no named caller", warn.Err(c.callerErr))
+		return key, sum, status.Error(codes.Unauthenticated, "a call with an idempotency key must be authenticated")
+	}
+	if sum, err = fingerprint.Sum(view, c.method.Ignored); err != nil {
+		return key, sum, refusal.Stop(refusal.KeyInvalid, err.Error()+", which is too much for a call with an idempotency key")
+	}
+	return dedupe.Key{Caller: c.caller, Method: c.fullMethod, Name: name}, sum, nil
+}
+
+// read returns the key in a call's header or key field, or "", and with a key a view of the request.
+func (k *keys) read(c *Call, req any) (key string, view protoreflect.Message, err error) {
+	m := c.method
+	if m.Reads() {
+		return "", nil, nil
+	}
+	values := c.transport.Header(c.ctx, k.header)
+	if len(values) > 0 || m.KeyFieldNumber != 0 {
+		if view, err = protomsg.View(req); err != nil {
+			k.log.Warn(c.ctx, "idempotency: a keyed call's request cannot be read as protobuf", warn.Err(err))
+			return "", nil, refusal.Stop(refusal.KeyInvalid, "only protobuf requests can be deduplicated, and the server does not decode this one as protobuf")
+		}
+		if field := view.Descriptor().Fields().ByNumber(m.KeyFieldNumber); field != nil && view.Get(field).String() != "" {
+			values = append(values, view.Get(field).String())
+		}
+	}
+	switch {
+	case len(values) == 0 && m.Key == method.KeyRequired:
+		return "", nil, refusal.Stop(refusal.KeyMissing, refusal.KeyMissing.Message()+": "+k.howToSend(m))
+	case len(values) == 0:
+		return "", nil, nil
+	}
+	if key, err = wire.OneKey(values); err != nil {
+		return "", nil, refusal.Stop(refusal.KeyInvalid, err.Error()+": "+k.howToSend(m))
+	}
+	return key, view, nil
+}
+
+func (k *keys) howToSend(m *methods.Method) string {
+	where := "the " + k.header + " header"
+	if m.KeyField != "" {
+		where = "the " + m.KeyField + " field or " + where
+	}
+	return "send one key of 1 to 255 printable ASCII characters in " + where + ", and the same key with each retry"
+}
