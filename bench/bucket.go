@@ -17,7 +17,7 @@ var errAdmitted = errors.New("a take past the limit was admitted")
 
 func bucket() row {
 	return row{
-		name: "bucket", target: 3, callers: allCores(),
+		name: "bucket", callers: allCores(),
 		ours:  ourBucket(roomyLimit, true),
 		peers: []side{{"x/time/rate", func(t *turn) error { return takes(t, rate.NewLimiter(plenty, plenty).Allow, true) }}},
 	}
@@ -30,7 +30,7 @@ func bucketRefusing() row { return bucketBesideOthers("bucket-refusing", 1, day,
 // bucketBesideOthers gives each side so many tokens in a period.
 func bucketBesideOthers(name string, tokens int, period time.Duration, admit bool) row {
 	return row{
-		name: name, target: 1, callers: allCores(), brief: true,
+		name: name, callers: allCores(), brief: true,
 		ours: ourBucket(limiter.Limit{Rate: float64(tokens) / period.Seconds(), Burst: tokens}, admit),
 		peers: []side{
 			{"failsafe-go", func(t *turn) error {

@@ -27,7 +27,7 @@ func chart(results []result) string {
 	put(`<svg xmlns="http://www.w3.org/2000/svg" width="%d" height="%d" viewBox="0 0 %[1]d %[2]d" font-family="sans-serif" font-size="13" fill="%s">`, width, bottom+28, ink)
 	put(`<rect width="%d" height="%d" rx="8" fill="#f6f8fa"/>`, width, bottom+28)
 	put(`<text x="16" y="26" font-size="15" font-weight="bold">Throughput, as a multiple of the fastest peer's</text>`)
-	put(`<text x="16" y="45" fill="#59636e">The black tick is the target. Blue meets it, and orange is short.</text>`)
+	put(`<text x="16" y="45" fill="#59636e">A black tick is a target, and an orange bar falls short of it.</text>`)
 	put(`<rect x="%.1f" y="%d" width="1" height="%d" fill="#8c959f"/>`, x(1), top-4, bottom-top+4)
 	put(`<text x="%.1f" y="%d" text-anchor="middle" fill="#59636e">peer</text>`, x(1), bottom+15)
 	for i, r := range results {
@@ -37,9 +37,11 @@ func chart(results []result) string {
 		}
 		put(`<text x="%.1f" y="%d" text-anchor="end">%s</text>`, left-8, y+13, html.EscapeString(r.name))
 		put(`<rect x="%.1f" y="%d" width="%.1f" height="16" fill="%s"/>`, left, y, x(r.ratio())-left, colour)
-		put(`<rect x="%.1f" y="%d" width="2" height="22"/>`, x(r.target)-1, y-3)
 		put(`<text x="%.1f" y="%d" text-anchor="end" font-weight="bold">%.2f×</text>`, left+span+62, y+13, math.Floor(r.ratio()*100)/100)
-		put(`<text x="%.1f" y="%d" fill="#59636e">target %v</text>`, left+span+72, y+13, r.target)
+		if r.target > 0 {
+			put(`<rect x="%.1f" y="%d" width="2" height="22"/>`, x(r.target)-1, y-3)
+			put(`<text x="%.1f" y="%d" fill="#59636e">target %v</text>`, left+span+72, y+13, r.target)
+		}
 	}
 	put(`</svg>`)
 	return svg.String()

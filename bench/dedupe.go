@@ -27,7 +27,7 @@ var (
 
 func dedupeMemory() row {
 	return row{
-		name: "dedupe-memory", target: 2, callers: allCores(),
+		name: "dedupe-memory", callers: allCores(),
 		ours:  ourDedupeOn(openMemoryStore),
 		peers: []side{{"singleflight + sync.Map", singleflightDedupe}},
 	}

@@ -28,7 +28,10 @@ type row struct {
 
 // lone is r with one caller, to whom batching must cost nothing.
 func lone(r row) row {
-	r.name, r.target, r.callers, r.brief = r.name+"-lone", 0.9, 1, true
+	r.name, r.callers, r.brief = r.name+"-lone", 1, true
+	if r.target > 0 {
+		r.target = 0.9
+	}
 	return r
 }
 

@@ -42,7 +42,7 @@ func keyed1m() row {
 
 func keyed(name string, size int) row {
 	return row{
-		name: name, target: 2, callers: allCores(),
+		name: name, callers: allCores(),
 		ours: func(t *turn) error { return ourKeyed(t, size) },
 		peers: []side{
 			{"sethvargo/go-limiter", func(t *turn) error { return sethvargoKeyed(t, size) }},

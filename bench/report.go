@@ -47,15 +47,15 @@ var verdictWord = map[bool]string{true: "met", false: "SHORT"}
 
 // verdict says which of the row's targets are met.
 func (r result) verdict() string {
-	if r.target == 0 {
-		return "-"
+	var verdicts []string
+	if r.target > 0 {
+		verdicts = append(verdicts, verdictWord[r.ratio() >= r.target])
 	}
-	verdicts := []string{verdictWord[r.ratio() >= r.target]}
 	for _, f := range slices.Sorted(maps.Keys(r.atMost)) {
 		got := r.sides[0].median(f)
 		verdicts = append(verdicts, fmt.Sprintf("%.1f %s, at most %v: %s", got, f, r.atMost[f], verdictWord[got <= r.atMost[f]]))
 	}
-	return strings.Join(verdicts, "; ")
+	return cmp.Or(strings.Join(verdicts, "; "), "-")
 }
 
 func writeTSV(w io.Writer, results []result) error {
