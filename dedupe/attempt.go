@@ -1,7 +1,6 @@
 package dedupe
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +20,7 @@ type attempt struct {
 	key                 Key
 	recovers, rerunSafe bool
 	permit              Permit
+	outer               *run // The run whose work made the call, if any.
 
 	waitingSince time.Time // Set once it has had to wait.
 	flight       *flight   // Set while it leads a flight.
@@ -33,7 +33,12 @@ type attempt struct {
 
 // acquire returns the outcome of an earlier run, or nil when this attempt holds the claim.
 func (a *attempt) acquire(ctx context.Context) ([]byte, error) {
-	if err := cmp.Or(interruption(ctx), ctx.Err()); err != nil {
+	if a.outer != nil {
+		if err := a.outer.stopped(); err != nil {
+			return nil, err
+		}
+	}
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	outcome, err := a.fly(ctx)
@@ -82,7 +87,7 @@ func (a *attempt) land(outcome []byte) {
 
 // lead asks the store on behalf of the whole flight.
 func (a *attempt) lead(ctx context.Context) ([]byte, error) {
-	var unknown *Record // The record to take over, if the last look found one.
+	var unknown *Token // The owner of the record to take over, if the last look found one.
 	for {
 		record, err := a.claim(ctx, unknown)
 		if err != nil || a.run != nil {
@@ -102,7 +107,7 @@ func (a *attempt) lead(ctx context.Context) ([]byte, error) {
 			return record.Outcome, nil
 		case record.State == StateAbsent:
 		case a.recovers || a.mayRerun(record.Owner):
-			unknown = &record
+			unknown = new(record.Owner)
 		default:
 			return nil, ErrOutcomeUnknown
 		}
@@ -115,101 +120,6 @@ func (a *attempt) rerunUntil(owner Token) time.Time { return owner.firstClaim().
 
 func (a *attempt) mayRerun(owner Token) bool {
 	return a.rerunSafe && time.Now().Before(a.rerunUntil(owner))
-}
-
-// claim asks for a free key, or for an unknown record if one is given. If it wins, a.run is
-// set and the work may begin. Otherwise it returns the record that is in the way.
-func (a *attempt) claim(ctx context.Context, unknown *Record) (Record, error) {
-	d, takeOver := a.d, unknown != nil
-	if a.permit != nil {
-		if err := a.permit.Enter(ctx); err != nil {
-			return Record{}, err
-		}
-	}
-	// The flight is in the table before this check, so Close either sees it or is seen.
-	if d.open.Err() != nil {
-		return Record{}, fmt.Errorf("%w: %w", ErrStoreUnavailable, ErrClosed)
-	}
-	if err := d.flushBacklog(uncancelled, a.flightKey); err != nil {
-		return Record{}, a.storeFailed(ctx, err)
-	}
-	if d.orphans.refuses(a.key) {
-		return a.lookOnly(ctx, takeOver)
-	}
-
-	sent := time.Now()
-	firstClaim := sent
-	if takeOver {
-		firstClaim = unknown.Owner.firstClaim()
-	}
-	lease := d.lease(a.id, newToken(firstClaim))
-	record, err := d.store.Claim(uncancelled, Claim{Lease: lease, Key: a.key, Fingerprint: a.fingerprint, TakeOver: takeOver, DoneTTL: d.cfg.TTL})
-	switch {
-	case errors.Is(err, ErrStoreFull):
-		return Record{}, a.storeFailed(ctx, err)
-	case err == nil && record.Owner != lease.Owner:
-		return record, nil
-	case err == nil:
-		sent, err = d.freshen(lease, sent)
-	}
-
-	undo := ending{lease: lease}
-	undo.giveUp(takeOver, errInterrupted)
-	if err != nil {
-		// The claim may have been made all the same, and must not be left to become unknown.
-		undo.mayBeEarly = true
-		d.postpone(a.flightKey, undo)
-		return Record{}, a.storeFailed(ctx, err)
-	}
-	a.ending, a.tookOver = undo, takeOver
-	a.begin(ctx, sent)
-	return record, nil
-}
-
-// lookOnly stands in for a claim while no new work may begin. Duplicates of other work are still served.
-func (a *attempt) lookOnly(ctx context.Context, takeOver bool) (Record, error) {
-	if !takeOver {
-		switch record, err := a.d.store.Get(uncancelled, a.id); {
-		case err != nil:
-			return Record{}, a.storeFailed(ctx, err)
-		case record.State != StateAbsent:
-			return record, nil
-		}
-	}
-	a.warn(ctx, "dedupe: new keys are refused, because Config.MaxOrphans is reached", ErrOverloaded)
-	return Record{}, ErrOverloaded
-}
-
-// freshen renews a lease whose claim took so long that too little is left to begin on. It returns when the lease was last asked for.
-func (d *Deduper) freshen(lease Lease, sent time.Time) (time.Time, error) {
-	if time.Since(sent) <= lease.Duration/2 {
-		return sent, nil
-	}
-	sent = time.Now()
-	err := d.store.Renew(uncancelled, lease)
-	if err == nil && time.Since(sent) > lease.Duration/2 {
-		err = errors.New("its steps take more than half of Config.Lease")
-	}
-	return sent, err
-}
-
-// begin starts the run of a claim that was sent at the given time.
-func (a *attempt) begin(ctx context.Context, sent time.Time) {
-	d, f := a.d, a.flight
-	r := &run{fenced: a.recovers || a.rerunSafe}
-	r.d, r.lease = d, a.ending.lease
-	r.lost = func(disowned bool) {
-		r.fence()
-		if disowned { // Duplicates must ask the store, and not wait for work that can store nothing.
-			d.flights.land(f, nil)
-		}
-	}
-	r.detach(ctx)
-	r.start(sent)
-	a.run = r
-	if f.run.Store(r); d.life.Err() != nil { // In this order, Close either sees the run or is seen.
-		r.cancel(ErrClosed)
-	}
 }
 
 // verify checks that a record is one that this attempt may act on.
@@ -239,22 +149,22 @@ func (a *attempt) finish() {
 		return
 	}
 	r.release()
-	if r.stop(e.step); r.committed.Load() {
+	if r.lease.end(e.step); r.committed.Load() {
 		return
 	}
 
 	switch err := a.d.write(uncancelled, e); {
 	case errors.Is(err, ErrNotOwner):
-		a.warn(r.ctx, "dedupe: work ended after its key was taken over or forgotten", err)
-		a.observe(r.ctx, observe.Event{Kind: observe.LostKey})
+		a.warn(&r.ctx, "dedupe: work ended after its key was taken over or forgotten", err)
+		a.observe(&r.ctx, observe.Event{Kind: observe.LostKey})
 		return
 	case err != nil:
-		a.warn(r.ctx, "dedupe: an outcome could not be stored, and will be tried again", err)
+		a.warn(&r.ctx, "dedupe: an outcome could not be stored, and will be tried again", err)
 		a.d.postpone(a.flightKey, *e)
 	}
 	if e.step == stepAbandon {
-		a.warn(r.ctx, "dedupe: work ended with an unknown outcome", e.cause)
-		a.observe(r.ctx, observe.Event{Kind: observe.LeftUnknown})
+		a.warn(&r.ctx, "dedupe: work ended with an unknown outcome", e.cause)
+		a.observe(&r.ctx, observe.Event{Kind: observe.LeftUnknown})
 	}
 	if replayable(e.outcome) {
 		forFollowers = e.outcome

@@ -3,6 +3,7 @@ package dedupe
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/grpcguard/grpcguard/internal/effect"
 )
@@ -20,17 +21,23 @@ func CompleteWith[T any](ctx context.Context, result T, commit func(lease Lease,
 	switch {
 	case r == nil:
 		return ErrNoKey
-	case !r.d.retains && !r.held():
+	case !r.d.retains && !r.lease.held():
 		return ErrNotOwner
 	case !r.d.retains:
 		return ErrNoKey
 	}
-	outcome, err := r.encode(result)
-	if err != nil {
-		return err
+	var outcome []byte
+	switch codec := r.codec.(type) {
+	case Codec[T]:
+		outcome = outcomeOf(r, codec, result, nil)
+	case Codec[any]: // A gRPC handler's reply may have any type.
+		outcome = outcomeOf[any](r, codec, result, nil)
+	default:
+		return fmt.Errorf("dedupe: the work's result is not a %T", result)
 	}
 
-	switch err = commit(r.d.forDone(r.lease), outcome); {
+	err := commit(r.d.forDone(r.lease.Lease), outcome)
+	switch {
 	case err == nil:
 		r.committed.Store(true)
 		effect.LogOf(ctx).Write()

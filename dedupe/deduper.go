@@ -18,7 +18,7 @@ const drainInterval = 5 * time.Millisecond
 // Deduper runs the protocol over a Store. One serves a whole process, and is safe for
 // concurrent use. Close it before its store.
 type Deduper struct {
-	store   timedStore
+	store   Store
 	retains bool // The store is not NoRetention, so the work may write.
 	cfg     Config
 	log     *warn.Logger
@@ -51,7 +51,7 @@ func New(store Store, cfg Config) (*Deduper, error) {
 	}
 	_, forgets := store.(interface{ retainsNothing() })
 	d := &Deduper{
-		store:   timedStore{store, cfg.StoreTimeout, cfg.Observer},
+		store:   timed(store, cfg),
 		retains: !forgets,
 		cfg:     cfg,
 		log:     warn.New(cfg.Logger),
@@ -68,6 +68,7 @@ func New(store Store, cfg Config) (*Deduper, error) {
 		stop := cfg.Observer.Watch(observe.Backlog, func() float64 { return float64(d.backlog.size.Load()) })
 		d.background.Go(func() { <-d.life.Done(); stop() })
 	}
+	d.background.Go(d.keepLeases)
 	d.background.Go(d.writeBacklog)
 	return d, nil
 }
@@ -111,9 +112,7 @@ func (d *Deduper) end() error {
 }
 
 func (d *Deduper) cancelRuns() {
-	for _, f := range d.flights.all() {
-		if r := f.run.Load(); r != nil {
-			r.cancel(ErrClosed)
-		}
+	for _, r := range d.flights.runs() {
+		r.ctx.end(ErrClosed)
 	}
 }

@@ -80,6 +80,7 @@ func Do[T any](ctx context.Context, d *Deduper, call Call[T], work func(ctx cont
 		recovers:  call.Recover != nil,
 		rerunSafe: call.RerunSafe,
 		permit:    call.Permit,
+		outer:     enclosing(ctx),
 	}
 	if outer := effect.LogOf(ctx); outer != nil && d.retains {
 		// To the work around it, this call is a write until it proves to be none.
@@ -103,7 +104,7 @@ func Do[T any](ctx context.Context, d *Deduper, call Call[T], work func(ctx cont
 	case outcome != nil:
 		return replay(ctx, a, call.Codec, outcome)
 	}
-	defer d.orphans.watch(ctx, call.Key)()
+	defer d.orphans.end(d.orphans.watch(ctx, call.Key), call.Key)
 	return execute(a, &call, work)
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/grpcguard/grpcguard/internal/effect"
+	"github.com/grpcguard/grpcguard/internal/warn"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
@@ -21,16 +22,16 @@ var (
 // into the user's code never returns.
 func execute[T any](a *attempt, call *Call[T], work func(context.Context) (T, error)) (Result[T], error) {
 	r := a.run
-	r.encode = func(result any) ([]byte, error) { return encodeCommitted(a, call.Codec, result) }
+	r.codec = call.Codec
 	if !a.tookOver {
-		a.observe(r.ctx, observe.Event{Kind: observe.Claimed})
-		return doWork(r.ctx, a, call, work, false)
+		a.observe(&r.ctx, observe.Event{Kind: observe.Claimed})
+		return doWork(&r.ctx, a, call, work, false)
 	}
-	a.observe(r.ctx, observe.Event{Kind: observe.TookOver})
+	a.observe(&r.ctx, observe.Event{Kind: observe.TookOver})
 
 	earlierInDoubt := true
 	if call.Recover != nil {
-		switch value, err := call.Recover(r.ctx); {
+		switch value, err := call.Recover(&r.ctx); {
 		case err == nil || effect.MarkOf(err) == effect.Final:
 			keep(a, call.Codec, value, err)
 			return Result[T]{Value: value, Replayed: true}, err
@@ -38,22 +39,22 @@ func execute[T any](a *attempt, call *Call[T], work func(context.Context) (T, er
 			earlierInDoubt = false
 		case !a.mayRerun(r.lease.Owner):
 			a.ending.cause = fmt.Errorf("its Recover could not tell: %w", err)
-			return Result[T]{}, a.refused(r.ctx, fmt.Errorf("%w: Recover: %w", ErrOutcomeUnknown, err))
+			return Result[T]{}, a.refused(&r.ctx, fmt.Errorf("%w: Recover: %w", ErrOutcomeUnknown, err))
 		}
 		if err := r.check(); err != nil {
 			// Recover used up the time or lost the lease, so the next attempt starts afresh.
 			a.ending.cause = err
-			return Result[T]{}, a.refused(r.ctx, fmt.Errorf("%w: %w", ErrInProgress, err))
+			return Result[T]{}, a.refused(&r.ctx, fmt.Errorf("%w: %w", ErrInProgress, err))
 		}
 	}
-	ctx := r.ctx
+	var ctx context.Context = &r.ctx
 	if earlierInDoubt {
 		// The deadline reaches the services downstream, and the run's own context reaches nested work and CheckLease.
 		until := a.rerunUntil(r.lease.Owner)
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadlineCause(ctx, until, errRerunLate)
 		defer cancel()
-		defer time.AfterFunc(time.Until(until), func() { r.cancel(errRerunLate) }).Stop()
+		defer time.AfterFunc(time.Until(until), func() { r.ctx.end(errRerunLate) }).Stop()
 	}
 	return doWork(ctx, a, call, work, earlierInDoubt)
 }
@@ -106,25 +107,16 @@ func doWork[T any](ctx context.Context, a *attempt, call *Call[T], work func(con
 func keep[T any](a *attempt, codec Codec[T], value T, final error) {
 	a.ending.complete(outcomeNotKept) // The work is done, even if the codec panics.
 	if !a.run.committed.Load() {
-		a.ending.complete(outcomeOf(a, codec, value, final))
+		a.ending.complete(outcomeOf(a.run, codec, value, final))
 	}
 }
 
 // outcomeOf is encode for work that is done, and so needs an outcome even if its result cannot be kept.
-func outcomeOf[T any](a *attempt, codec Codec[T], value T, final error) []byte {
-	outcome, err := encode(codec, value, final, a.d.cfg.MaxReplyBytes)
+func outcomeOf[T any](r *run, codec Codec[T], value T, final error) []byte {
+	outcome, err := encode(codec, value, final, r.d.cfg.MaxReplyBytes)
 	if err != nil {
-		a.warn(a.run.ctx, "dedupe: a result was not kept", err)
+		r.d.log.Warn(&r.ctx, "dedupe: a result was not kept", warn.Err(err))
 		return outcomeNotKept
 	}
 	return outcome
-}
-
-// encodeCommitted returns the outcome for a result that the work gives to CompleteWith.
-func encodeCommitted[T any](a *attempt, codec Codec[T], result any) ([]byte, error) {
-	value, ok := result.(T)
-	if !ok {
-		return nil, fmt.Errorf("dedupe: the work's result is not a %T", result)
-	}
-	return outcomeOf(a, codec, value, nil), nil
 }

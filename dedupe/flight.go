@@ -21,7 +21,7 @@ type flight struct {
 	followers atomic.Int64
 	run       atomic.Pointer[run] // Set once the leader has begun the work.
 
-	landed  chan struct{} // Closed when the leader has finished.
+	landed  chan struct{} // Made for the first follower, and closed when the leader has finished.
 	outcome []byte        // What the followers get, if anything. Set before landed is closed.
 }
 
@@ -44,12 +44,15 @@ func (t *flightTable) join(key flightKey) (f *flight, leads bool) {
 	shard := t.lock(key)
 	defer shard.mu.Unlock()
 	if f := shard.flights[key]; f != nil {
+		if f.landed == nil {
+			f.landed = make(chan struct{})
+		}
 		return f, false
 	}
 	if shard.flights == nil {
 		shard.flights = map[flightKey]*flight{}
 	}
-	f = &flight{key: key, landed: make(chan struct{})}
+	f = &flight{key: key}
 	shard.flights[key] = f
 	return f, true
 }
@@ -61,8 +64,10 @@ func (t *flightTable) land(f *flight, outcome []byte) {
 	defer shard.mu.Unlock()
 	if shard.flights[f.key] == f {
 		delete(shard.flights, f.key)
-		f.outcome = outcome
-		close(f.landed)
+		if f.landed != nil {
+			f.outcome = outcome
+			close(f.landed)
+		}
 	}
 }
 
@@ -84,4 +89,14 @@ func (t *flightTable) all() []*flight {
 		t[i].mu.Unlock()
 	}
 	return all
+}
+
+// runs returns the work that this process is doing.
+func (t *flightTable) runs() (runs []*run) {
+	for _, f := range t.all() {
+		if r := f.run.Load(); r != nil {
+			runs = append(runs, r)
+		}
+	}
+	return runs
 }

@@ -8,9 +8,13 @@ import (
 
 // orphans counts the runs whose callers have left. A caller cannot cancel its work, so without
 // a limit, impatient callers and a stalled dependency would pile up runs until each timed out.
+//
+// To watch a caller's context costs over 2% of an empty RPC, so the first few runs at a time go
+// unwatched. They count towards the limit as if they were orphans, of nobody in particular.
 type orphans struct {
-	limit int64
-	total atomic.Int64 // It is read without the lock for every new key.
+	limit     int64
+	total     atomic.Int64 // It is read without the lock for every new key.
+	unwatched atomic.Int64
 
 	mu   sync.Mutex
 	held map[orphanHolder]int64
@@ -18,20 +22,29 @@ type orphans struct {
 
 type orphanHolder struct{ caller, method string }
 
-// reserveShare is the part of the limit that holders of few orphans share, once the limit is reached.
-const reserveShare = 10
+const (
+	// unwatchedShare is the part of the limit that may go unwatched.
+	unwatchedShare = 16
+	// reserveShare is the part of the limit that holders of few orphans share, once the limit is reached.
+	reserveShare = 10
+)
 
-// watch counts a run from the moment that ctx ends, until the function that it returns is called.
-func (o *orphans) watch(ctx context.Context, key Key) (ended func()) {
-	if ctx.Done() == nil {
-		return func() {}
+// watch counts a run from the moment that its caller's context ends. It returns a stop for end, or nil if the run goes unwatched.
+func (o *orphans) watch(caller context.Context, key Key) (stop func() bool) {
+	if o.unwatched.Add(1) <= o.limit/unwatchedShare {
+		return nil
 	}
+	o.unwatched.Add(-1)
 	holder := orphanHolder{key.Caller, key.Method}
-	stop := context.AfterFunc(ctx, func() { o.add(holder, 1) })
-	return func() {
-		if !stop() {
-			o.add(holder, -1) // This may come just ahead of the 1, and the sum is right all the same.
-		}
+	return context.AfterFunc(caller, func() { o.add(holder, 1) })
+}
+
+// end stops counting a run that has ended.
+func (o *orphans) end(stop func() bool, key Key) {
+	if stop == nil {
+		o.unwatched.Add(-1)
+	} else if !stop() {
+		o.add(orphanHolder{key.Caller, key.Method}, -1) // This may come just ahead of the 1, and the sum is right all the same.
 	}
 }
 
@@ -47,12 +60,12 @@ func (o *orphans) add(holder orphanHolder, n int64) {
 // refuses reports whether new work under key must wait. Past the limit, only those who hold few
 // orphans or none go on, and nobody does once there are as many holders as the limit.
 func (o *orphans) refuses(key Key) bool {
-	if o.total.Load() < o.limit {
+	if o.total.Load()+o.unwatched.Load() < o.limit {
 		return false
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	holders := max(int64(len(o.held)), 1)
 	few := max(o.limit/reserveShare/holders, 1)
-	return holders >= o.limit || o.held[orphanHolder{key.Caller, key.Method}] >= few
+	return holders+o.unwatched.Load() >= o.limit || o.held[orphanHolder{key.Caller, key.Method}] >= few
 }

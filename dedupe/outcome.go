@@ -12,8 +12,8 @@ const (
 	kindNotKept = 'n' // Nothing.
 )
 
-// outcomeRoom is the room with which an outcome's buffer begins. Most replies to a write fit.
-const outcomeRoom = 256
+// outcomeRoom is the room with which an outcome's buffer begins. Many replies to a write fit.
+const outcomeRoom = 128
 
 var outcomeNotKept = []byte{kindNotKept}
 

@@ -43,21 +43,20 @@ var errReturned = context.Canceled
 
 // run is one execution of the work, from its claim until it returns. The work reaches it through its context.
 type run struct {
-	keeper
+	d      *Deduper
+	flight *flight
+	lease  heldLease
+	ctx    workContext
 	// fenced is set if another caller may take the key over. Such work is cancelled when it
 	// loses its lease. Other work is best left to finish, since nothing else will.
 	fenced bool
-	outer  *run // The run whose work called Do, if any.
 
-	ctx      context.Context
-	cancel   context.CancelCauseFunc
-	timeOut  context.CancelFunc // Stops the timer of the context's deadline.
-	returned atomic.Bool        // The work has returned.
-	unfollow func() bool        // Stops the outer run from cancelling this one.
+	outer    *run        // The run whose work called Do, if any.
+	unfollow func() bool // Stops that run from cancelling this one.
 
-	// encode returns the outcome to store for a result that is given to CompleteWith.
-	encode    func(result any) ([]byte, error)
+	codec     any         // The call's Codec[T], for CompleteWith, which alone knows T again.
 	committed atomic.Bool // The work has completed its own record.
+	returned  atomic.Bool // The work has returned.
 }
 
 type runKey struct{}
@@ -67,43 +66,51 @@ func runOf(ctx context.Context) *run {
 	return r
 }
 
+// enclosing returns the run whose work is making a call with ctx, or nil.
+func enclosing(ctx context.Context) *run {
+	if r := runOf(ctx); r != nil && !r.returned.Load() {
+		return r
+	}
+	return nil
+}
+
 // detach gives the run its context. It has the caller's values, but the caller cannot cancel it,
 // so that a retry joins this run instead of finding it cut off halfway.
-func (r *run) detach(caller context.Context) {
+func (r *run) detach(caller context.Context, now time.Time) {
 	limit := r.d.cfg.WorkTimeout
 	if deadline, ok := caller.Deadline(); ok {
-		limit = max(limit, min(time.Until(deadline), maxCallerDeadline))
+		limit = max(limit, min(deadline.Sub(now), maxCallerDeadline))
 	}
-	r.ctx, r.timeOut = context.WithTimeoutCause(context.WithoutCancel(caller), limit, r.d.errWorkTimeout)
-	r.ctx, r.cancel = context.WithCancelCause(context.WithValue(r.ctx, runKey{}, r))
+	r.ctx.run, r.ctx.values = r, context.WithoutCancel(caller)
+	r.ctx.deadline, r.ctx.late = now.Add(limit), r.d.errWorkTimeout
 
 	// An enclosing run is no mere caller: when it must stop, so must all that it does.
-	if outer := runOf(caller); outer != nil && !outer.returned.Load() {
-		r.outer = outer
-		r.unfollow = context.AfterFunc(outer.ctx, func() {
-			if cause := context.Cause(outer.ctx); cause != errReturned { //nolint:errorlint // Other causes may wrap it.
-				r.cancel(cause)
+	if outer := r.outer; outer != nil {
+		r.unfollow = context.AfterFunc(&outer.ctx, func() {
+			if cause := context.Cause(&outer.ctx); cause != errReturned { //nolint:errorlint // Other causes may wrap it.
+				r.ctx.end(cause)
 			}
 		})
 	}
 }
 
-// interruption returns why the run in ctx has been stopped, or nil if it has not or there is none.
-func interruption(ctx context.Context) error {
-	r := runOf(ctx)
-	if r == nil || r.returned.Load() {
-		return nil
+// fenceIfLost reports whether the lease is lost, and then cancels work that another caller may take over.
+func (r *run) fenceIfLost() (lost bool) {
+	if lost = !r.lease.held(); lost && r.fenced {
+		r.ctx.end(ErrNotOwner)
 	}
-	if !r.held() {
-		r.fence()
-	}
-	return context.Cause(r.ctx)
+	return lost
+}
+
+// stopped returns why the work has been told to stop, or nil.
+func (r *run) stopped() error {
+	r.fenceIfLost()
+	return context.Cause(&r.ctx)
 }
 
 // check is CheckLease. Even work that allows no takeover can suffer one, from a replica that is set up otherwise.
 func (r *run) check() error {
-	if !r.held() {
-		r.fence()
+	if r.fenceIfLost() {
 		return ErrNotOwner
 	}
 	if r.outer != nil && !r.outer.returned.Load() {
@@ -111,25 +118,26 @@ func (r *run) check() error {
 			return err
 		}
 	}
-	return context.Cause(r.ctx)
-}
-
-func (r *run) fence() {
-	if r.fenced {
-		r.cancel(ErrNotOwner)
-	}
+	return context.Cause(&r.ctx)
 }
 
 // superseded reports whether the work has been stopped so that another caller can take its key over.
 func (r *run) superseded() bool {
-	return r.fenced && (!r.held() || errors.Is(context.Cause(r.ctx), ErrNotOwner))
+	return r.fenced && (r.fenceIfLost() || errors.Is(context.Cause(&r.ctx), ErrNotOwner))
+}
+
+// disown cuts the run off from a record that is no longer its own. Its duplicates then ask
+// the store, and do not wait for work that can store nothing.
+func (r *run) disown() {
+	r.lease.disown()
+	r.fenceIfLost()
+	r.d.flights.land(r.flight, nil)
 }
 
 // release ends the work's context, once the work has returned.
 func (r *run) release() {
 	r.returned.Store(true)
-	r.cancel(errReturned)
-	r.timeOut()
+	r.ctx.end(errReturned)
 	if r.unfollow != nil {
 		r.unfollow()
 	}

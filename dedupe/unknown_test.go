@@ -143,7 +143,7 @@ func TestAnUnknownKeyOutlastsItsTTL(t *testing.T) {
 		simulate(t, func(w *world) {
 			// Without the store's sweep, which would wake for each second of these days.
 			_ = w.store.Close()
-			r, dying := w.replica(dedupe.Config{TTL: ttl}), w.replica(dedupe.Config{TTL: ttl})
+			r, dying := w.replica(dedupe.Config{TTL: ttl, Lease: day}), w.replica(dedupe.Config{TTL: ttl})
 			r.do(keyed("timed out"), after(0, "", context.DeadlineExceeded)).wait()
 			dying.do(keyed("died"), func(context.Context) (string, error) { dying.set(down); return "", nil }).wait()
 			_ = dying.Close()

@@ -90,10 +90,10 @@ func (a *Archive) Len() int { return a.index.used }
 // Add stores a copy of r, and returns the copy's Size. The archive must not hold r.ID yet,
 // and r must expire no earlier than the records that were added before it with the same ttl.
 func (a *Archive) Add(hash uint32, r *Record, ttl time.Duration) (size int64) {
-	inline := r.Outcome
+	kept, inline := Record{Outcome: r.Outcome}, r.Outcome
 	if len(inline) > maxInline {
-		a.large.Set(r.ID, bytes.Clone(r.Outcome))
-		inline = nil
+		kept.Outcome, inline = bytes.Clone(r.Outcome), nil
+		a.large.Set(r.ID, kept.Outcome)
 	}
 	s := a.room(ttl, outcomeAt+len(inline))
 	offset := len(s.data)
@@ -107,10 +107,7 @@ func (a *Archive) Add(hash uint32, r *Record, ttl time.Duration) (size int64) {
 	binary.LittleEndian.PutUint16(b[lengthAt:], uint16(len(inline)))
 	copy(b[outcomeAt:], inline)
 	a.index.add(slot{hash, s.number, uint32(offset)})
-
-	var stored Record
-	a.read(b, &stored)
-	return stored.Size()
+	return kept.Size()
 }
 
 // room returns a segment at the end of the log for ttl that has size bytes free.

@@ -13,13 +13,13 @@ import (
 
 // keyed is a call that has a key. To dedupe.Do, its result is the handler's bare reply, or else a stored.
 type keyed struct {
-	Call
-	keys     *keys
-	codec    codec
-	req      any
-	handler  Handler
-	recovery Recovery // Its function is nil if the method has none.
-	sent     Metadata // What the handler has set.
+	codec
+	keys      *keys
+	transport Transport
+	req       any
+	handler   Handler
+	find      Handler  // The method's Recovery, or nil.
+	sent      Metadata // What the handler has set.
 
 	ran     bool // The handler was called.
 	fate    fate
@@ -27,45 +27,45 @@ type keyed struct {
 }
 
 // serve runs the protocol, and fills in the answer.
-func (k *keyed) serve(key dedupe.Key, fingerprint dedupe.Fingerprint) {
+func (k *keyed) serve(c *Call, key dedupe.Key, fingerprint dedupe.Fingerprint) {
 	request := dedupe.Call[any]{
 		Key: key, Fingerprint: fingerprint, Codec: k, RerunSafe: k.method.RerunSafe,
 		Strict: true, // A panic is no evidence that nothing happened.
 	}
-	if k.recovery.find != nil {
+	if k.find != nil {
 		request.Recover = k.recover
 	}
-	held := k.heldPermit()
+	held := c.heldPermit()
 	if held != nil {
 		request.Permit = held
 	}
 	returned := false
 	defer func() {
 		if !returned {
-			k.panicked()
+			k.panicked(c)
 		}
 		if !k.ran {
 			held.skip()
 		}
 	}()
-	got, err := dedupe.Do(k.ctx, k.keys.deduper, request, k.work)
+	got, err := dedupe.Do(c.ctx, k.keys.deduper, request, k.work)
 	returned = true
 
 	switch {
 	case got.Replayed:
-		k.replay(got.Value, err)
+		k.replay(c, got.Value, err)
 	case k.fate == undecided:
-		k.Answer.fail(err)
+		c.Answer.fail(err)
 	case k.fate == overruled:
-		k.Answer.Refusal = refusal.For(refusal.OutcomeUnknown)
+		c.Answer.Refusal = refusal.For(refusal.OutcomeUnknown)
 	case k.fate == superseded:
-		k.Answer.Refusal = refusal.For(refusal.KeyInProgress)
+		c.Answer.Refusal = refusal.For(refusal.KeyInProgress)
 	case k.failure.err != nil:
 		// dedupe.Do has the last word on doubt, since a goroutine of the handler's may have written after work looked.
-		k.failed(effect.InDoubt(err))
+		k.failed(c, effect.InDoubt(err))
 	default:
-		k.Answer.Reply = got.Value
-		k.Answer.Header, k.Answer.Trailer = k.sent.unsent(true)
+		c.Answer.Reply = got.Value
+		c.Answer.Header, c.Answer.Trailer = k.sent.unsent(true)
 	}
 }
 
@@ -95,7 +95,7 @@ func (k *keyed) recover(ctx context.Context) (any, error) {
 		return nil, err
 	}
 	sent := &Metadata{withhold: true}
-	switch reply, err := k.recovery.find(k.transport.Record(ctx, sent), req); {
+	switch reply, err := k.find(k.transport.Record(ctx, sent), req); {
 	case err == nil:
 		return sent.storedWith(reply, nil), nil
 	case effect.MarkOf(err) == effect.Final:
@@ -106,10 +106,10 @@ func (k *keyed) recover(ctx context.Context) (any, error) {
 }
 
 // failed answers with the handler's error, and says what has become of the key.
-func (k *keyed) failed(inDoubt bool) {
-	a, foreign := &k.Answer, false
+func (k *keyed) failed(c *Call, inDoubt bool) {
+	a, foreign := &c.Answer, false
 	if a.Err = k.failure.err; inDoubt || k.fate != freed || !wire.Own(a.Err) { // A later guard's refusal stays as it is.
-		foreign = k.keys.answerError(&k.Call, k.failure.explained(), k.sent.trailerAsSet())
+		foreign = k.keys.answerError(c, k.failure.explained(), k.sent.trailerAsSet())
 	}
 	switch {
 	case inDoubt:
@@ -123,22 +123,22 @@ func (k *keyed) failed(inDoubt bool) {
 }
 
 // panicked is failed for a call whose error some interceptor further out will make.
-func (k *keyed) panicked() {
+func (k *keyed) panicked(c *Call) {
 	// If it was not the handler that panicked, a retry would most likely panic too.
-	k.Answer.Outcome, k.Answer.Stop = wire.InDoubt, !k.ran || !k.canGoOn()
-	k.Answer.Header, k.Answer.Trailer = k.sent.unsent(false)
+	c.Answer.Outcome, c.Answer.Stop = wire.InDoubt, !k.ran || !k.canGoOn()
+	c.Answer.Header, c.Answer.Trailer = k.sent.unsent(false)
 }
 
 // canGoOn reports whether a retry can get past an unknown outcome.
-func (k *keyed) canGoOn() bool { return k.method.RerunSafe || k.recovery.find != nil }
+func (k *keyed) canGoOn() bool { return k.method.RerunSafe || k.find != nil }
 
 // replay answers with what an earlier run stored. final is set if an operator stored an error as bare text.
-func (k *keyed) replay(result any, final error) {
+func (k *keyed) replay(c *Call, result any, final error) {
 	s, _ := result.(stored)
-	k.Answer = Answer{Replayed: true, Reply: s.reply, Header: sendable(s.header, false), Trailer: sendable(s.trailer, false)}
+	c.Answer = Answer{Replayed: true, Reply: s.reply, Header: sendable(s.header, false), Trailer: sendable(s.trailer, false)}
 	if final = cmp.Or(final, s.final.Err()); final != nil {
-		k.keys.answerError(&k.Call, final, nil)
-		k.Answer.Stop = true
+		k.keys.answerError(c, final, nil)
+		c.Answer.Stop = true
 	}
 }
 

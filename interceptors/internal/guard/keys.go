@@ -73,10 +73,11 @@ func (k *keys) unary(c *Call, service, req any, handler Handler) {
 	case key.Name == "":
 		k.unkeyed(c, req, handler)
 	default:
-		run := &keyed{Call: *c, keys: k, req: req, handler: handler, recovery: k.recoveries[c.method]}
-		run.codec = codec{method: c.method, fullMethod: c.fullMethod, service: service}
-		defer func() { c.Answer = run.Answer }()
-		run.serve(key, sum)
+		run := &keyed{
+			codec: codec{method: c.method, fullMethod: c.fullMethod, service: service},
+			keys:  k, transport: c.transport, req: req, handler: handler, find: k.recoveries[c.method].find,
+		}
+		run.serve(c, key, sum)
 	}
 }
 

@@ -1,0 +1,94 @@
+package dedupe
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// claim asks for a free key, or for an unknown record if its owner is given. If it wins, a.run
+// is set and the work may begin. Otherwise it returns the record that is in the way.
+func (a *attempt) claim(ctx context.Context, takeOverFrom *Token) (Record, error) {
+	if err := a.prepare(ctx); err != nil {
+		return Record{}, err
+	}
+	takeOver := takeOverFrom != nil
+	if a.d.orphans.refuses(a.key) {
+		return a.lookOnly(ctx, takeOver)
+	}
+
+	sent := time.Now()
+	firstClaim := sent
+	if takeOver {
+		firstClaim = takeOverFrom.firstClaim()
+	}
+	claim := Claim{Lease: a.d.lease(a.id, newToken(firstClaim)), Key: a.key, Fingerprint: a.fingerprint, TakeOver: takeOver, DoneTTL: a.d.cfg.TTL}
+	record, err := a.d.store.Claim(uncancelled, claim)
+	if err == nil && record.Owner != claim.Owner {
+		return record, nil
+	}
+	return record, a.begin(ctx, &claim, sent, err)
+}
+
+// prepare does what must come before any claim.
+func (a *attempt) prepare(ctx context.Context) error {
+	if a.permit != nil {
+		if err := a.permit.Enter(ctx); err != nil {
+			return err
+		}
+	}
+	// The flight is in the table before this check, so Close either sees it or is seen.
+	if a.d.open.Err() != nil {
+		return fmt.Errorf("%w: %w", ErrStoreUnavailable, ErrClosed)
+	}
+	if err := a.d.flushBacklog(uncancelled, a.flightKey); err != nil {
+		return a.storeFailed(ctx, err)
+	}
+	return nil
+}
+
+// lookOnly stands in for a claim while no new work may begin. Duplicates of other work are still served.
+func (a *attempt) lookOnly(ctx context.Context, takeOver bool) (Record, error) {
+	if !takeOver {
+		switch record, err := a.d.store.Get(uncancelled, a.id); {
+		case err != nil:
+			return Record{}, a.storeFailed(ctx, err)
+		case record.State != StateAbsent:
+			return record, nil
+		}
+	}
+	a.warn(ctx, "dedupe: new keys are refused, because Config.MaxOrphans is reached", ErrOverloaded)
+	return Record{}, ErrOverloaded
+}
+
+// begin starts the run of a claim that has won, or undoes one that ended in err and so may have.
+func (a *attempt) begin(ctx context.Context, claim *Claim, sent time.Time, err error) error {
+	if errors.Is(err, ErrStoreFull) {
+		return a.storeFailed(ctx, err)
+	}
+	d, now := a.d, time.Now()
+	if err == nil && now.Sub(sent) > claim.Duration/2 { // Too little of the lease is left to begin on.
+		sent, err = now, d.store.Renew(uncancelled, claim.Lease)
+		if now = time.Now(); err == nil && now.Sub(sent) > claim.Duration/2 {
+			err = errors.New("its steps take more than half of Config.Lease")
+		}
+	}
+	undo := ending{lease: claim.Lease}
+	undo.giveUp(claim.TakeOver, errInterrupted)
+	if err != nil {
+		// Otherwise a claim that reached the store would become an unknown key, though nothing ran.
+		undo.mayBeEarly = true
+		d.postpone(a.flightKey, undo)
+		return a.storeFailed(ctx, err)
+	}
+
+	r := &run{d: d, flight: a.flight, outer: a.outer, fenced: a.recovers || a.rerunSafe}
+	r.lease.Lease, r.lease.confirmed = claim.Lease, sent
+	r.detach(ctx, now)
+	a.run, a.ending, a.tookOver = r, undo, claim.TakeOver
+	if a.flight.run.Store(r); d.life.Err() != nil { // In this order, Close either sees the run or is seen.
+		r.ctx.end(ErrClosed)
+	}
+	return nil
+}
