@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -19,33 +18,23 @@ import (
 // So if several steps would change one record, all but the first are sent as reads, and
 // batchstore sends them again if they still have work to do.
 func apply(ctx context.Context, pool *pgxpool.Pool, steps []*batchstore.Step) error {
-	var batch, renewals arrays
+	var batch arrays
 	writers := make(map[dedupe.ID]*batchstore.Step, len(steps))
 	for _, step := range steps {
-		r := &step.In
-		if r.Kind == batchstore.Get || writers[r.ID] != nil {
-			batch.add(byte(batchstore.Get), r, 0, nil)
-			continue
-		}
-		writers[r.ID] = step
-		switch {
-		case r.Kind != batchstore.Claim:
-			batch.add(r.Letter(), r, r.TTL, r.Outcome)
-		case r.DoneTTL == 0 || r.DoneTTL >= r.TTL:
-			batch.add(r.Letter(), r, r.TTL, r.Key.Bytes())
+		switch r := &step.In; {
+		case r.Kind == batchstore.Get || writers[r.ID] != nil:
+			batch.add(byte(batchstore.Get), r, nil)
+		case r.Kind == batchstore.Claim:
+			writers[r.ID] = step
+			batch.add(r.Letter(), r, r.Key.Bytes())
 		default:
-			// Two TTLs: the short one plans the row's deletion, and the long one sets its expiry. See prolong.sql.
-			batch.add(r.Letter(), r, r.DoneTTL, r.Key.Bytes())
-			renewals.add(byte(batchstore.Renew), r, r.TTL, nil)
+			writers[r.ID] = step
+			batch.add(r.Letter(), r, r.Outcome)
 		}
-	}
-	statements := []statement{{applySQL, batch.params()}}
-	if len(renewals.ids) > 0 {
-		statements = append(statements, statement{prolongSQL, renewals.params()})
 	}
 
 	records := map[dedupe.ID]dedupe.Record{}
-	err := query(ctx, pool, statements, func(row pgx.Rows) error {
+	err := query(ctx, pool, applySQL, batch.params(), func(row pgx.Rows) error {
 		var id dedupe.ID
 		columns := row.RawValues()
 		if copy(id[:], columns[0]); columns[1] == nil { // A row with only an id reports a change.
@@ -81,9 +70,9 @@ type arrays struct {
 	ids, owners, fingerprints, payloads [][]byte
 }
 
-func (a *arrays) add(kind byte, r *batchstore.Request, ttl time.Duration, payload []byte) {
+func (a *arrays) add(kind byte, r *batchstore.Request, payload []byte) {
 	a.kinds, a.ids, a.owners = append(a.kinds, kind), append(a.ids, r.ID[:]), append(a.owners, r.Owner[:])
-	a.leases, a.ttls = append(a.leases, r.Duration.Microseconds()), append(a.ttls, ttl.Microseconds())
+	a.leases, a.ttls = append(a.leases, r.Duration.Microseconds()), append(a.ttls, r.TTL.Microseconds())
 	a.fingerprints, a.payloads = append(a.fingerprints, r.Fingerprint[:]), append(a.payloads, payload)
 }
 

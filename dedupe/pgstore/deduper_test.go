@@ -86,8 +86,19 @@ func TestAClaimLastsThirtyDaysAndADoneRecordOneTTL(t *testing.T) {
 				}
 				storetest.Eventually(t, func() error { return db.hasRows("grpcguard_records WHERE outcome IS NOT NULL", 1) })
 				db.wantSpan("expires - now()", ttl)
-				db.wantSpan("sweep_after - expires", 0)
 			})
 		}
 	}
+}
+
+func TestADoneRowIsDeletedAfterItsTTLAndAnUnknownOneStays(t *testing.T) {
+	db, store := chargesDatabase(t, databaseURL())
+	d := storetest.Deduper(t, store, dedupe.Config{TTL: 500 * time.Millisecond, Lease: time.Second})
+	_, _ = dedupe.Do(t.Context(), d, storetest.Call("unknown"), func(context.Context) (string, error) { return "", context.Canceled })
+	for name, takes := range map[string]time.Duration{"quick": 0, "slower than its claim foresaw": 3 * time.Second} {
+		_, err := dedupe.Do(t.Context(), d, storetest.Call(name), func(context.Context) (string, error) { time.Sleep(takes); return "paid", nil })
+		must(t, err)
+	}
+	must(t, db.hasRows("grpcguard_records WHERE outcome IS NULL", 1))
+	storetest.Eventually(t, func() error { return db.hasRows("grpcguard_records", 1) })
 }

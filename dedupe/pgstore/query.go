@@ -18,7 +18,6 @@ var (
 	commitSQL   = source("commit")
 	expireSQL   = source("expire")
 	listSQL     = source("list")
-	prolongSQL  = source("prolong")
 	settingsSQL = source("settings")
 )
 
@@ -40,19 +39,14 @@ type param struct {
 	value any
 }
 
-type statement struct {
-	sql    string
-	params []param
-}
-
 var binary = []int16{pgx.BinaryFormatCode}
 
-// query runs statements in one transaction and one round trip, and calls scan for each row of the
-// first statement. The rows arrive before the commit does, so trust them only if query returns nil.
+// query runs sql in a transaction of its own, in one round trip, and calls scan for each row.
+// The rows arrive before the commit does, so trust them only if query returns nil.
 //
 // It uses pgconn directly, because each of pgx's query modes has a drawback: it names a prepared
 // statement, which an old PgBouncer loses, or takes a second round trip, or sends its arguments as text.
-func query(ctx context.Context, pool *pgxpool.Pool, statements []statement, scan func(pgx.Rows) error) error {
+func query(ctx context.Context, pool *pgxpool.Pool, sql string, params []param, scan func(pgx.Rows) error) error {
 	conn, err := checkOut(ctx, pool)
 	if err != nil {
 		return err
@@ -60,19 +54,17 @@ func query(ctx context.Context, pool *pgxpool.Pool, statements []statement, scan
 	defer conn.Release()
 	types, wire := conn.Conn().TypeMap(), conn.Conn().PgConn()
 
+	oids, values := make([]uint32, len(params)), make([][]byte, len(params))
+	for i, p := range params {
+		oids[i] = p.oid
+		if values[i], err = types.Encode(p.oid, pgx.BinaryFormatCode, p.value, []byte{}); err != nil {
+			return err
+		}
+	}
 	var batch pgconn.Batch
 	batch.ExecParams(beginSQL, nil, nil, nil, nil)
 	batch.ExecParams(settingsSQL, nil, nil, nil, nil)
-	for _, s := range statements {
-		oids, values := make([]uint32, len(s.params)), make([][]byte, len(s.params))
-		for i, p := range s.params {
-			oids[i] = p.oid
-			if values[i], err = types.Encode(p.oid, pgx.BinaryFormatCode, p.value, []byte{}); err != nil {
-				return err
-			}
-		}
-		batch.ExecParams(s.sql, values, oids, binary, binary)
-	}
+	batch.ExecParams(sql, values, oids, binary, binary)
 	batch.ExecParams("COMMIT", nil, nil, nil, nil)
 
 	results := wire.ExecBatch(ctx, &batch)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -38,6 +39,7 @@ type Store struct {
 	// reserved goes through a connection that nothing else can take, so that handlers
 	// which fill the pool cannot cost each other their leases or their outcomes.
 	reserved *batchstore.Steps
+	lead     atomic.Int64 // A time.Duration: see expire.go.
 	closers  []func()
 }
 
@@ -91,6 +93,7 @@ func (s *Store) Close() error {
 // Claim creates a running record or takes over an unknown one, as [dedupe.Store] describes, and
 // returns the record as it then stands. It returns dedupe.ErrStoreFull if the server's disk is full.
 func (s *Store) Claim(ctx context.Context, claim dedupe.Claim) (dedupe.Record, error) {
+	s.noteLead(claim)
 	return s.steps.Claim(ctx, claim)
 }
 

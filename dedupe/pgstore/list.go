@@ -19,7 +19,7 @@ const pageRows = 500
 func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, error] {
 	return batchstore.List(func(after *[]byte) (found []dedupe.Unresolved, more bool, err error) {
 		params := []param{{pgtype.ByteaOID, append([]byte{}, *after...)}, {pgtype.Int8OID, pageRows}}
-		err = query(ctx, s.pool, []statement{{listSQL, params}}, func(row pgx.Rows) (err error) {
+		err = query(ctx, s.pool, listSQL, params, func(row pgx.Rows) (err error) {
 			more = true
 			var unresolved dedupe.Unresolved
 			var key []byte
@@ -32,14 +32,4 @@ func (s *Store) ListUnknown(ctx context.Context) iter.Seq2[dedupe.Unresolved, er
 		})
 		return found, more, err
 	})
-}
-
-func (s *Store) expire(ctx context.Context) (more bool, err error) {
-	// Cancelling a query would close its connection, so Close lets this step finish.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), batchstore.Timeout)
-	defer cancel()
-	var visited int
-	params := []param{{pgtype.Int8OID, pageRows}}
-	err = query(ctx, s.pool, []statement{{expireSQL, params}}, func(row pgx.Rows) error { return row.Scan(&visited) })
-	return visited == pageRows, err
 }

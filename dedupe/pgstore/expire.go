@@ -1,0 +1,49 @@
+package pgstore
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/dedupe/internal/batchstore"
+)
+
+// Expiry finds rows through the index on sweep_after, which a claim sets to when its row would
+// expire if its owner died: 30 days on. A completion leaves it alone, so as to write no index,
+// though the row then expires after a day. Such a row is due while its sweep_after is still 29 days
+// ahead. That gap is the lead, which the store learns from the claims that it is given.
+//
+// So expiry sweeps twice: the rows whose sweep_after is about one lead ahead, and those whose
+// sweep_after has passed. The second catches whatever the first misses. Neither can delete a live
+// row, since both go by the column expires.
+
+// noteLead keeps the longest lead of any claim.
+func (s *Store) noteLead(claim dedupe.Claim) {
+	if lead := int64(claim.TTL - claim.DoneTTL); claim.DoneTTL > 0 && lead > s.lead.Load() {
+		s.lead.Store(lead)
+	}
+}
+
+func (s *Store) expire(ctx context.Context) (more bool, err error) {
+	// Cancelling a query would close its connection, so Close lets this step finish.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), batchstore.Timeout)
+	defer cancel()
+	more, err = s.sweep(ctx, math.MinInt64, 0)
+	if lead := time.Duration(s.lead.Load()); lead > 0 && !more && err == nil {
+		// The nearer half is left out, for the rows that were claimed with no lead.
+		return s.sweep(ctx, lead/2, lead)
+	}
+	return more, err
+}
+
+// sweep visits one page of the rows whose sweep_after is within a span from now.
+func (s *Store) sweep(ctx context.Context, from, until time.Duration) (more bool, err error) {
+	var visited int
+	params := []param{{pgtype.Int8OID, pageRows}, {pgtype.Int8OID, from.Microseconds()}, {pgtype.Int8OID, until.Microseconds()}}
+	err = query(ctx, s.pool, expireSQL, params, func(row pgx.Rows) error { return row.Scan(&visited) })
+	return visited == pageRows, err
+}
