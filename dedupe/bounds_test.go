@@ -126,3 +126,37 @@ func TestStopCancelsTheWorkAndRecordsHowItEnded(t *testing.T) {
 		ignores.want("late", false)
 	})
 }
+
+func TestStopDoesNotWaitForAStoreThatHangs(t *testing.T) {
+	simulate(t, func(w *world) {
+		r := w.replica(dedupe.Config{})
+		r.do(keyed("running"), after(time.Minute, "paid", nil))
+		r.do(keyed("unwritten"), after(time.Second, "paid", nil))
+		r.set(down)
+		time.Sleep(2 * time.Second)
+		r.set(func(context.Context, string, func() error) error { time.Sleep(time.Minute); return errDown })
+		time.Sleep(5 * time.Second)
+		ctx, cancel := context.WithTimeout(w.Context(), time.Second)
+		defer cancel()
+		start := time.Now()
+		if err := r.Stop(ctx); err == nil || time.Since(start) != time.Second {
+			w.Errorf("Stop returned %v after %v", err, time.Since(start))
+		}
+		time.Sleep(time.Hour)
+	})
+}
+
+func TestTheFirstCauseCountsHoweverLateTheWorkAsks(t *testing.T) {
+	for stopAfter, want := range map[time.Duration]error{time.Second: dedupe.ErrClosed, 3 * time.Second: context.DeadlineExceeded} {
+		simulate(t, func(w *world) {
+			r := w.replica(dedupe.Config{WorkTimeout: 2 * time.Second})
+			first := r.do(keyed("k"), func(ctx context.Context) (string, error) {
+				time.Sleep(4 * time.Second)
+				return "", context.Cause(ctx)
+			})
+			time.Sleep(stopAfter)
+			_ = r.Stop(w.Context())
+			first.wantErr(want)
+		})
+	}
+}

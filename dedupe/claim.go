@@ -38,7 +38,8 @@ func (a *attempt) prepare(ctx context.Context) error {
 			return err
 		}
 	}
-	// The flight is in the table before this check, so Close either sees it or is seen.
+	// Close marks the Deduper closed and then reads the table of flights. We have written to the
+	// table and now read the mark, so at least one of us sees the other.
 	if a.d.open.Err() != nil {
 		return fmt.Errorf("%w: %w", ErrStoreUnavailable, ErrClosed)
 	}
@@ -62,7 +63,8 @@ func (a *attempt) lookOnly(ctx context.Context, takeOver bool) (Record, error) {
 	return Record{}, ErrOverloaded
 }
 
-// begin starts the run of a claim that has won, or undoes one that ended in err and so may have.
+// begin starts the run of a claim that won. If err is set, the claim may have reached the store
+// all the same, so begin queues a step to undo it.
 func (a *attempt) begin(ctx context.Context, claim *Claim, sent time.Time, err error) error {
 	if errors.Is(err, ErrStoreFull) {
 		return a.storeFailed(ctx, err)
@@ -87,7 +89,7 @@ func (a *attempt) begin(ctx context.Context, claim *Claim, sent time.Time, err e
 	r.lease.Lease, r.lease.confirmed = claim.Lease, sent
 	r.detach(ctx, now)
 	a.run, a.ending, a.tookOver = r, undo, claim.TakeOver
-	if a.flight.run.Store(r); d.life.Err() != nil { // In this order, Close either sees the run or is seen.
+	if a.flight.run.Store(r); d.life.Err() != nil { // As in prepare, Close sees the run or we see Close.
 		r.ctx.end(ErrClosed)
 	}
 	return nil

@@ -3,7 +3,6 @@ package dedupe
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/grpcguard/grpcguard/internal/effect"
 )
@@ -26,18 +25,12 @@ func CompleteWith[T any](ctx context.Context, result T, commit func(lease Lease,
 	case !r.d.retains:
 		return ErrNoKey
 	}
-	var outcome []byte
-	switch codec := r.codec.(type) {
-	case Codec[T]:
-		outcome = outcomeOf(r, codec, result, nil)
-	case Codec[any]: // A gRPC handler's reply may have any type.
-		outcome = outcomeOf[any](r, codec, result, nil)
-	default:
-		return fmt.Errorf("dedupe: the work's result is not a %T", result)
+	outcome, err := r.encode(result)
+	if err != nil {
+		return err
 	}
 
-	err := commit(r.d.forDone(r.lease.Lease), outcome)
-	switch {
+	switch err = commit(r.d.forDone(r.lease.Lease), outcome); {
 	case err == nil:
 		r.committed.Store(true)
 		effect.LogOf(ctx).Write()

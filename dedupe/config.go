@@ -39,6 +39,7 @@ type Config struct {
 	MaxWaiters int
 	// MaxOrphans is how many runs may go on after their callers have left. Past it, new keys get
 	// ErrOverloaded, first those of the caller and method that have the most. The default is 1,000.
+	// Up to a sixteenth of it may be taken by runs whose callers are still there.
 	MaxOrphans int
 	// MaxReplyBytes is the size of the largest encoded result that is kept. The default is 4 MiB.
 	MaxReplyBytes int

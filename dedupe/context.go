@@ -29,7 +29,8 @@ func (c *workContext) Deadline() (time.Time, bool) { return c.deadline, true }
 func (c *workContext) Done() <-chan struct{}       { return c.build().Done() }
 func (c *workContext) Err() error                  { return c.build().Err() }
 
-// Value goes through the built context, which is where context.Cause and derived contexts look after calling Err or Done.
+// Value does not build the context. context.Cause and derived contexts call Err or Done first,
+// so it is built by the time that they ask Value for its state.
 func (c *workContext) Value(key any) any {
 	if key == (runKey{}) {
 		return c.run
@@ -65,7 +66,7 @@ func (c *workContext) build() context.Context {
 func (c *workContext) end(cause error) {
 	c.mu.Lock()
 	cancel := c.cancel
-	if c.cause == nil {
+	if c.cause == nil && (cancel != nil || time.Now().Before(c.deadline)) { // A deadline that has passed came first.
 		c.cause = cause
 	}
 	cause = c.cause

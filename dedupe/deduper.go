@@ -38,6 +38,7 @@ type Deduper struct {
 	life       context.Context
 	endLife    context.CancelFunc
 	background sync.WaitGroup
+	unwatch    func()       // Withdraws the gauge, if there is one.
 	closed     func() error // Ends life, once, and returns what was left undone.
 }
 
@@ -65,8 +66,7 @@ func New(store Store, cfg Config) (*Deduper, error) {
 	d.life, d.endLife = context.WithCancel(context.Background())
 	d.closed = sync.OnceValue(d.end)
 	if cfg.Observer != nil {
-		stop := cfg.Observer.Watch(observe.Backlog, func() float64 { return float64(d.backlog.size.Load()) })
-		d.background.Go(func() { <-d.life.Done(); stop() })
+		d.unwatch = cfg.Observer.Watch(observe.Backlog, func() float64 { return float64(d.backlog.size.Load()) })
 	}
 	d.background.Go(d.keepLeases)
 	d.background.Go(d.writeBacklog)
@@ -104,10 +104,13 @@ func (d *Deduper) end() error {
 	running, unwritten := len(d.flights.all()), d.backlog.size.Load()
 	d.endLife()
 	d.cancelRuns()
-	d.background.Wait()
-	if running > 0 || unwritten > 0 {
+	if d.unwatch != nil {
+		d.unwatch()
+	}
+	if running > 0 || unwritten > 0 { // The time is up, so a store step that hangs is not waited for.
 		return fmt.Errorf("dedupe: closed with %d calls running and %d outcomes not stored; their keys may become unknown", running, unwritten)
 	}
+	d.background.Wait()
 	return nil
 }
 

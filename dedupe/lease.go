@@ -8,9 +8,9 @@ import (
 	"github.com/grpcguard/grpcguard/internal/warn"
 )
 
-// One goroutine looks at every running lease, eight times in each lease's duration. With the
-// default of 15 s it looks every 1.9 s. It renews a lease that is 3.75 s old, and tries again at
-// each look if that fails. At 11.25 s it gives the lease up, so the work is cancelled by 13.1 s.
+// One goroutine looks at every running lease eight times in each Config.Lease, so every 1.9 s by
+// default. It renews at the first look after a lease is 3.75 s old, and tries again at each later
+// look. CheckLease fails from 11.25 s, and fenced work is cancelled at the next look, by 13.1 s.
 // The rest is the margin for a store whose clock runs faster than ours.
 const (
 	looksPerLease = 8
@@ -30,10 +30,10 @@ type heldLease struct {
 }
 
 // olderThan believes the clock that has moved more, since the monotonic one stands still while the machine is suspended.
-func (l *heldLease) olderThan(looks time.Duration) bool {
+func (l *heldLease) olderThan(looks int) bool {
 	now := time.Now()
 	age := max(now.Sub(l.confirmed), now.Round(0).Sub(l.confirmed))
-	return age >= l.Duration/looksPerLease*looks
+	return age >= l.Duration/looksPerLease*time.Duration(looks)
 }
 
 // held reports whether, by this process's clocks, nobody can have taken the key over.
@@ -87,7 +87,7 @@ func (d *Deduper) keepLeases() {
 		}
 		for _, r := range d.flights.runs() {
 			if r.fenceIfLost(); r.lease.beginRenewal() {
-				d.background.Go(r.renew)
+				go r.renew() // Close does not wait for it, since a store may be slow to heed its context.
 			}
 		}
 	}

@@ -57,8 +57,9 @@ func (o *orphans) add(holder orphanHolder, n int64) {
 	}
 }
 
-// refuses reports whether new work under key must wait. Past the limit, only those who hold few
-// orphans or none go on, and nobody does once there are as many holders as the limit.
+// refuses reports whether a new key gets ErrOverloaded. At the limit, a caller and method goes on
+// only if it holds no orphan, or less than an equal share of a tenth of the limit. Once the holders
+// alone reach the limit, all are refused.
 func (o *orphans) refuses(key Key) bool {
 	if o.total.Load()+o.unwatched.Load() < o.limit {
 		return false

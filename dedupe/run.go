@@ -54,7 +54,8 @@ type run struct {
 	outer    *run        // The run whose work called Do, if any.
 	unfollow func() bool // Stops that run from cancelling this one.
 
-	codec     any         // The call's Codec[T], for CompleteWith, which alone knows T again.
+	// encode returns the outcome to store for a result that the work gives to CompleteWith.
+	encode    func(result any) ([]byte, error)
 	committed atomic.Bool // The work has completed its own record.
 	returned  atomic.Bool // The work has returned.
 }

@@ -17,9 +17,9 @@ import (
 // though the row then expires after a day. Such a row is due while its sweep_after is still 29 days
 // ahead. That gap is the lead, which the store learns from the claims that it is given.
 //
-// So expiry sweeps twice: the rows whose sweep_after is about one lead ahead, and those whose
-// sweep_after has passed. The second catches whatever the first misses. Neither can delete a live
-// row, since both go by the column expires.
+// So expiry sweeps twice. First it visits the rows whose sweep_after has passed, which catches any
+// that were missed. Then it visits those from half a lead to one lead ahead, where done rows fall
+// due. Both delete only rows whose column expires has passed.
 
 // noteLead keeps the longest lead of any claim.
 func (s *Store) noteLead(claim dedupe.Claim) {
@@ -34,7 +34,7 @@ func (s *Store) expire(ctx context.Context) (more bool, err error) {
 	defer cancel()
 	more, err = s.sweep(ctx, math.MinInt64, 0)
 	if lead := time.Duration(s.lead.Load()); lead > 0 && !more && err == nil {
-		// The nearer half is left out, for the rows that were claimed with no lead.
+		// A row that was claimed with no lead has its true expiry in sweep_after. Starting at half the lead spares it a visit.
 		return s.sweep(ctx, lead/2, lead)
 	}
 	return more, err

@@ -15,6 +15,7 @@ import (
 // result is known. Whatever must see or steer all attempts belongs in those two.
 //
 // A stream that its caller abandons has no result, so its last attempt may never reach end.
+// The one attempt of a stream that is not retried ends as soon as that stream is open.
 type attempt struct {
 	call *call
 	ctx  context.Context // the context to send the RPC with

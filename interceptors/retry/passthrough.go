@@ -16,8 +16,9 @@ func (i *Interceptor) passThrough(ctx context.Context, c *call, desc *grpc.Strea
 		}
 	}
 	writes := c.beginWrite(ctx)
-	stream, err := streamer(ctx, desc, cc, c.name, opts...)
-	if err != nil {
+	a := c.beginAttempt(ctx)
+	stream, err := streamer(a.ctx, desc, cc, c.name, opts...)
+	if a.end(err) != nil { // The caller gets the bare error, since no attempt follows.
 		writes.Retract()
 	}
 	return stream, err

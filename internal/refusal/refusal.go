@@ -86,7 +86,7 @@ func (r Reason) ReportsRun() bool { return table[r].reportsRun }
 func (r Reason) Message() string { return table[r].message }
 
 // Refusal is a guard's answer to a call that it does not let through.
-type Refusal struct {
+type Refusal struct { //nolint:errname // It is a value first, and an error only on its way out of a guard.
 	Reason Reason
 	// Message says what the client should do, and holds no internals.
 	Message string

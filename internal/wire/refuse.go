@@ -40,18 +40,18 @@ func Encode(r *refusal.Refusal) (*status.Status, metadata.MD) {
 func Refuse(ctx context.Context, r *refusal.Refusal) error {
 	st, trailer := Encode(r)
 	_ = grpc.SetTrailer(ctx, trailer) // It fails only when no client is left to read it.
-	return &ownRefusal{st}
+	return &refusalError{st}
 }
 
-// ownRefusal is the error of a refusal that this process made. One from another server never has this type.
-type ownRefusal struct{ status *status.Status }
+// refusalError is the error of a refusal that this process made. One from another server never has this type.
+type refusalError struct{ status *status.Status }
 
-func (r *ownRefusal) Error() string              { return r.status.String() }
-func (r *ownRefusal) GRPCStatus() *status.Status { return r.status }
+func (r *refusalError) Error() string              { return r.status.String() }
+func (r *refusalError) GRPCStatus() *status.Status { return r.status }
 
 // Own reports whether err is what Refuse returned in this process.
 func Own(err error) bool {
-	_, own := err.(*ownRefusal) //nolint:errorlint // One that was wrapped has passed through other code, which may have done anything.
+	_, own := err.(*refusalError) //nolint:errorlint // One that was wrapped has passed through other code, which may have done anything.
 	return own
 }
 

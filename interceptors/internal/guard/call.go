@@ -121,7 +121,7 @@ func (c *Call) Unary(service, req any, handler Handler) {
 }
 
 // Stream serves a stream, which pays the rate limit when it opens and holds no permit. A proxied
-// one relays a call to another server, whose business its key and its refusals are.
+// one is relayed to another server, which checks its key. That server's refusals pass through unchanged.
 func (c *Call) Stream(proxied bool, handler func() error) {
 	switch err := c.guard.rate.take(c); {
 	case err != nil:

@@ -107,10 +107,13 @@ func (k *keyed) recover(ctx context.Context) (any, error) {
 
 // failed answers with the handler's error, and says what has become of the key.
 func (k *keyed) failed(c *Call, inDoubt bool) {
-	a, foreign := &c.Answer, false
-	if a.Err = k.failure.err; inDoubt || k.fate != freed || !wire.Own(a.Err) { // A later guard's refusal stays as it is.
-		foreign = k.keys.answerError(c, k.failure.explained(), k.sent.trailerAsSet())
+	a := &c.Answer
+	if wire.Own(k.failure.err) && k.fate == freed && !inDoubt { // A later guard's refusal stays as it is.
+		a.Err = k.failure.err
+		a.Header, a.Trailer = k.sent.unsent(true)
+		return
 	}
+	foreign := k.keys.answerError(c, k.failure.explained(), k.sent.trailerAsSet())
 	switch {
 	case inDoubt:
 		a.Outcome, a.Stop = wire.InDoubt, !k.canGoOn()
