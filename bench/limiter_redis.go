@@ -19,7 +19,7 @@ func redisLimitSpread() row { return redisLimit("redis-limit-spread", 2.5, 64, 1
 
 func redisLimitHot() row { return redisLimit("redis-limit-hot", 5, 64, 1) }
 
-func redisLimitLone() row { return lone(redisLimit("redis-limit", 0, 1, 10_000)) }
+func redisLimitLone() row { return lone(redisLimit("redis-limit", 0.9, 1, 10_000)) }
 
 // A redisTaker sets one side up on a server, and returns its take.
 type redisTaker func(*turn, *testserver.Redis) (func(key string) error, error)
