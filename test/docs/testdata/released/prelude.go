@@ -1,0 +1,74 @@
+// Package manual holds what the manual's snippets take for granted. Each snippet gets these imports and names.
+package manual
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/redis/rueidis"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/grpcguard/grpcguard/backoff"
+	"github.com/grpcguard/grpcguard/dedupe"
+	"github.com/grpcguard/grpcguard/dedupe/pgstore"
+	"github.com/grpcguard/grpcguard/dedupe/redisstore"
+	"github.com/grpcguard/grpcguard/dedupe/sqlitestore"
+	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
+	"github.com/grpcguard/grpcguard/interceptors"
+	"github.com/grpcguard/grpcguard/interceptors/caller"
+	"github.com/grpcguard/grpcguard/interceptors/concurrency"
+	"github.com/grpcguard/grpcguard/interceptors/idempotency"
+	"github.com/grpcguard/grpcguard/interceptors/method"
+	"github.com/grpcguard/grpcguard/interceptors/ratelimit"
+	"github.com/grpcguard/grpcguard/interceptors/retry"
+	"github.com/grpcguard/grpcguard/interceptors/telemetry"
+	"github.com/grpcguard/grpcguard/limiter"
+	"github.com/grpcguard/grpcguard/limiter/redislimit"
+)
+
+var (
+	ctx     context.Context
+	err     error
+	methods method.Specs
+)
+
+// A server's.
+var (
+	accountOf     caller.Func
+	authStream    grpc.StreamServerInterceptor
+	authUnary     grpc.UnaryServerInterceptor
+	client        rueidis.Client
+	guard         *interceptors.Server
+	listener      net.Listener
+	recoverCharge func(context.Context, *paymentv1.ChargeRequest) (*paymentv1.ChargeResponse, error)
+	serverOpts    []grpc.ServerOption
+	service       paymentv1.PaymentServiceServer
+	store         dedupe.Store
+)
+
+type (
+	accountKey struct{}
+	orders     struct{ pool *pgxpool.Pool }
+)
+
+// A client's.
+var (
+	addr     string
+	creds    credentials.TransportCredentials
+	dialOpts []grpc.DialOption
+	order    struct{ ID string }
+	payments paymentv1.PaymentServiceClient
+	req      *paymentv1.ChargeRequest
+	rates    interface {
+		Get(ctx context.Context, currency string) (float64, error)
+	}
+)
