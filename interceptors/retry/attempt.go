@@ -41,10 +41,7 @@ func (a *attempt) end(err error) error {
 
 // fail gathers the facts of a failure, has them judged, and records the verdict in the call.
 func (a *attempt) fail(err error) *attemptError {
-	st, ok := status.FromError(err)
-	if !ok {
-		st = status.FromContextError(err)
-	}
+	st := wire.StatusOf(err)
 	c, advice := a.call, wire.Read(st, a.report.trailer)
 	v := judge(facts{
 		keyed:          c.key != "",

@@ -119,8 +119,8 @@ func (c *call) keyField(req any) (protoreflect.Message, protoreflect.FieldDescri
 	if err != nil {
 		return nil, nil
 	}
-	field := msg.Descriptor().Fields().ByNumber(c.method.KeyFieldNumber)
-	if field == nil || field.Kind() != protoreflect.StringKind || field.IsList() || !c.method.Takes(protomsg.Name(req)) {
+	field, err := protomsg.StringField(msg.Descriptor(), c.method.KeyFieldNumber)
+	if err != nil || !c.method.Takes(protomsg.Name(req)) {
 		return nil, nil
 	}
 	// Setting one member of a oneof would erase another.

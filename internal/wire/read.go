@@ -78,6 +78,14 @@ func (a *Advice) hint(delay time.Duration) {
 	a.Hinted, a.Delay = true, max(a.Delay, delay)
 }
 
+// StatusOf returns the status that grpc-go makes of an error: the one in it, or else that of a context's error.
+func StatusOf(err error) *status.Status {
+	if st, ok := status.FromError(err); ok {
+		return st
+	}
+	return status.FromContextError(err)
+}
+
 // Rejects reports whether a code is a rejection of the request, which as gRPC defines it means that nothing happened.
 func Rejects(code codes.Code) bool {
 	switch code {

@@ -79,7 +79,7 @@ func (a *Answer) fail(err error) {
 func (g *Guard) Describe(ctx context.Context, transport Transport, fullMethod string) Call {
 	p := g.policy.Load()
 	c := Call{ctx: ctx, guard: g, transport: transport, policy: p, fullMethod: fullMethod, method: p.methods.Get(fullMethod)}
-	if p.namesCallers && !g.rate.exempts(&c) {
+	if p.namesCallers && !g.rate.exempts(fullMethod) {
 		if c.identify(); c.caller != "" && g.rate.tierOf != nil {
 			c.tier = g.rate.tierOf(ctx, c.caller)
 		}

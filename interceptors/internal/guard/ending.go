@@ -103,9 +103,4 @@ func (f failure) explained() error {
 
 // statusOf returns the status that grpc-go would send for a handler's error.
 // Marks are taken off first, since grpc-go rewrites the message of a status that is wrapped.
-func statusOf(err error) *status.Status {
-	if st, ok := status.FromError(effect.Unmark(err)); ok {
-		return st
-	}
-	return status.FromContextError(err)
-}
+func statusOf(err error) *status.Status { return wire.StatusOf(effect.Unmark(err)) }

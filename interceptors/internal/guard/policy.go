@@ -86,7 +86,7 @@ func (r *rate) fullNames(table methods.Table, names []string) (full []string, _ 
 		if err != nil {
 			return nil, err
 		}
-		if methods.Infrastructure(m.Name) && !r.limitInfrastructure {
+		if r.exempts(m.Name) {
 			return nil, errors.New(m.Name + " is exempt unless LimitInfrastructure is set")
 		}
 		full = append(full, m.Name)
@@ -97,7 +97,7 @@ func (r *rate) fullNames(table methods.Table, names []string) (full []string, _ 
 // costliestFirst returns the methods that rules can cover and that cost more than one token.
 func (r *rate) costliestFirst(table methods.Table) []*methods.Method {
 	costly := slices.DeleteFunc(slices.Collect(maps.Values(table)), func(m *methods.Method) bool {
-		return m.Cost == 1 || methods.Infrastructure(m.Name) && !r.limitInfrastructure
+		return m.Cost == 1 || r.exempts(m.Name)
 	})
 	slices.SortFunc(costly, func(a, b *methods.Method) int {
 		return cmp.Or(cmp.Compare(b.Cost, a.Cost), cmp.Compare(a.Name, b.Name))

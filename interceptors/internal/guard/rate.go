@@ -42,13 +42,14 @@ func newRate(cfg RateConfig) (_ *rate, err error) {
 	return r, err
 }
 
-func (r *rate) exempts(c *Call) bool {
-	return r == nil || !r.limitInfrastructure && methods.Infrastructure(c.fullMethod)
+// exempts reports whether no rule can cover the method.
+func (r *rate) exempts(fullMethod string) bool {
+	return r == nil || !r.limitInfrastructure && methods.Infrastructure(fullMethod)
 }
 
 // take charges a call to its rules. Its error is a refusal, or the caller's leaving.
 func (r *rate) take(c *Call) error {
-	if r.exempts(c) {
+	if r.exempts(c.fullMethod) {
 		return nil
 	}
 	// Methods that no proto describes share one name, so inventing names earns no tokens.

@@ -126,7 +126,7 @@ func Copy(dst, src any) error {
 func WithString(v any, field protoreflect.FieldNumber, value string) (any, error) {
 	if m, ok := v.(proto.Message); ok {
 		clone := m.ProtoReflect().New()
-		desc, err := stringField(clone.Descriptor(), field)
+		desc, err := StringField(clone.Descriptor(), field)
 		if err != nil {
 			return nil, err
 		}
@@ -143,7 +143,7 @@ func WithString(v any, field protoreflect.FieldNumber, value string) (any, error
 	if t.schemaErr != nil {
 		return nil, t.schemaErr
 	}
-	if _, err := stringField(t.schema, field); err != nil {
+	if _, err := StringField(t.schema, field); err != nil {
 		return nil, err
 	}
 	// The last value of a field wins when a message is decoded.
@@ -152,7 +152,8 @@ func WithString(v any, field protoreflect.FieldNumber, value string) (any, error
 	return clone, unmarshalOld(data, clone)
 }
 
-func stringField(message protoreflect.MessageDescriptor, number protoreflect.FieldNumber) (protoreflect.FieldDescriptor, error) {
+// StringField returns the message's field of this number, or an error unless it holds one string.
+func StringField(message protoreflect.MessageDescriptor, number protoreflect.FieldNumber) (protoreflect.FieldDescriptor, error) {
 	field := message.Fields().ByNumber(number)
 	if field == nil || field.Kind() != protoreflect.StringKind || field.IsList() {
 		return nil, fmt.Errorf("%s has no string field %d", message.FullName(), number)
