@@ -1,0 +1,26 @@
+package limiter
+
+// Work describes one piece of work to a [Concurrency] or a [CPU]. The zero value is ordinary work.
+type Work struct {
+	// Caller names whoever the work is for. Callers share the limit equally.
+	Caller string
+	// Priority ranks the work before its caller is considered.
+	Priority Priority
+	// Weight is how many pieces of work it counts as. Default: 1.
+	Weight int
+}
+
+// Priority says which work is served first, and shed last. A greater one is more important.
+type Priority int8
+
+// The priorities. Any greater value counts as High, and any lesser as Low.
+const (
+	Low Priority = iota - 1
+	Normal
+	High
+)
+
+// String returns "low", "normal" or "high".
+func (p Priority) String() string { return [...]string{"low", "normal", "high"}[p.clamped()-Low] }
+
+func (p Priority) clamped() Priority { return min(max(p, Low), High) }
