@@ -1,14 +1,20 @@
 package limiter
 
-import "time"
+import (
+	"time"
 
-// Permit is the right to run one piece of work, from [Concurrency.Acquire] until [Permit.Release].
+	"github.com/grpcguard/grpcguard/limiter/internal/control"
+	"github.com/grpcguard/grpcguard/limiter/internal/fairqueue"
+)
+
+// Permit is the right to run one piece of work, from [Concurrency.Admit] until [Permit.Release].
 // Do not copy one that is still held, since each copy could be released.
 type Permit struct {
-	from   *Concurrency
-	weight int
-	start  time.Duration
-	round  uint64 // the adaptive limit's round that follows it, or 0
+	from         *Concurrency
+	flow         *fairqueue.Flow[*waiter]
+	weight       int
+	since, start time.Duration // when its work began to wait, and to run
+	ticket       control.Ticket
 }
 
 // Outcome tells [Permit.Release] how the work ended, so that the limit can learn from its latency.
@@ -19,11 +25,11 @@ const (
 	Ran Outcome = iota
 	// Skipped means that the work did not run, so the time that the permit was held says nothing about load.
 	Skipped
-	// TimedOut means that a deadline cut the work short. An adaptive limit takes
-	// it for overload, unless the work had less time than it usually needs.
+	// TimedOut means that a deadline cut the work short. An adaptive limit takes it for a sign
+	// of overload only if such work ended in time while the load was lower.
 	TimedOut
-	// Late means that the work ran to its end after its caller's deadline. An
-	// adaptive limit takes it for overload only if it was much slower than usual.
+	// Late means that the work ran to its end after its caller's deadline. It counts
+	// like TimedOut, but its latency is the work's own.
 	Late
 )
 
@@ -37,28 +43,32 @@ func (p *Permit) Release(outcome Outcome) {
 		return
 	}
 	p.from = nil
-	now := time.Since(c.epoch)
+	now := c.now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.release(p, outcome, now)
-	c.wake(now)
-}
-
-func (c *Concurrency) release(p *Permit, outcome Outcome, now time.Duration) {
-	if outcome != Skipped {
-		c.observe(now - p.start)
-	}
-	c.held -= p.weight
+	held := now - p.start
+	c.flight.end(p.weight, held, outcome != Skipped)
+	c.queue.Free(p.flow, p.weight, held)
 	if c.adaptive != nil {
-		c.adaptive.record(p, outcome, now)
-		c.adaptive.review(c.held, c.queue.Len(), now)
+		if outcome == TimedOut { // Otherwise a wait in our queue, which leaves it less time, would seem to have made it faster.
+			held = now - p.since
+		}
+		ending := control.Ending{Weight: p.weight, Latency: held, Skipped: outcome == Skipped, Lost: outcome == TimedOut || outcome == Late}
+		c.adaptive.End(p.ticket, ending, now)
 	}
+	c.dispatch(now)
 }
 
-// observe learns from the time that one piece of work took.
-func (c *Concurrency) observe(hold time.Duration) {
-	if c.meanHold < 0 {
-		c.meanHold = hold
+func (c *Concurrency) grant(r request, now time.Duration) Permit {
+	c.flight.start(r.weight, now)
+	flow, regular := c.queue.Hold(r.key, r.weight)
+	p := Permit{from: c, flow: flow, weight: r.weight, since: r.since, start: now}
+	if c.adaptive != nil {
+		class := control.Class{Priority: r.key.Priority, Timeout: r.magnitude()}
+		if regular {
+			class.Caller = r.key.Caller
+		}
+		p.ticket = c.adaptive.Start(class, c.flight.weight, now)
 	}
-	c.meanHold += (hold - c.meanHold) / holdSamples
+	return p
 }

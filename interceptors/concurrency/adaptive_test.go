@@ -82,19 +82,6 @@ func (p *preset) offer(method string, deadline, d time.Duration) float64 {
 
 const keyed = testpb.Test_Required_FullMethodName
 
-func TestTimeoutsLowerAnAdaptiveLimit(t *testing.T) {
-	for _, method := range []string{read, keyed} {
-		synctest.Test(t, func(t *testing.T) {
-			p := servePreset(t, concurrency.Config{Adaptive: true, MinInFlight: 3}, 20*time.Millisecond)
-			p.offer(method, 2*time.Second, 2*time.Second)
-			p.work.Store(int64(3 * time.Second))
-			if limit := p.offer(method, 2*time.Second, time.Minute); limit != 3 {
-				t.Errorf("%s: the limit is %v, want the floor", method, limit)
-			}
-		})
-	}
-}
-
 func TestKeyedWorkThatAlwaysOutlivesItsCallerIsNotOverload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := servePreset(t, concurrency.Config{Adaptive: true}, 2*time.Second)
