@@ -3,6 +3,7 @@ package interceptors
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -44,7 +45,7 @@ type ServerConfig struct {
 	LimitStore limiter.Store
 	// MaxKeys caps the buckets of each rule. The default is limiter.DefaultMaxKeys.
 	MaxKeys int
-	// Concurrency caps the handlers that run at once. The default is no cap.
+	// Concurrency caps the handlers that run at once, and each caller's open streams. The default is no cap.
 	Concurrency concurrency.Config
 	// LimitInfrastructure applies both kinds of limit to the health and reflection services too.
 	LimitInfrastructure bool
@@ -81,6 +82,9 @@ func NewServer(store dedupe.Store, callerOf caller.Func, cfg ServerConfig) (*Ser
 	}
 	if i := slices.IndexFunc(cfg.Stream, func(f grpc.StreamServerInterceptor) bool { return f == nil }); i >= 0 {
 		return nil, fmt.Errorf("interceptors: ServerConfig.Stream[%d] is nil", i)
+	}
+	if cfg.Concurrency.CallerOf != nil || len(cfg.Concurrency.Methods) > 0 {
+		return nil, errors.New("interceptors: Concurrency.CallerOf and Concurrency.Methods are for concurrency.New; the preset uses its callerOf and ServerConfig.Methods")
 	}
 	cfg.Dedupe.Logger = cmp.Or(cfg.Dedupe.Logger, cfg.Logger)
 	cfg.Dedupe.Observer = cmp.Or(cfg.Dedupe.Observer, cfg.Observer)

@@ -299,16 +299,18 @@ func TestUnnamedCallersAreLimitedByTheirRealIP(t *testing.T) {
 func TestNewServerNamesTheBadField(t *testing.T) {
 	store := faultstore.New(t, dedupe.MemoryConfig{})
 	for field, cfg := range map[string]interceptors.ServerConfig{
-		"Unary[0]":    {Unary: []grpc.UnaryServerInterceptor{nil}},
-		"Stream[0]":   {Stream: []grpc.StreamServerInterceptor{nil}},
-		"Methods":     {Methods: method.Specs{"Charge": {}}},
-		"PerCaller":   {PerCaller: limiter.Limit{Rate: 1}},
-		"Overall":     {Overall: limiter.Limit{Burst: 1}},
-		"MaxInFlight": {Concurrency: concurrency.Config{MaxInFlight: -1}},
-		"MaxKeys":     {MaxKeys: -1},
-		"MinInFlight": {Concurrency: concurrency.Config{MaxInFlight: 4, MinInFlight: 2}},
-		"Lease":       {Dedupe: dedupe.Config{Lease: 1}},
-		"KeyHeader":   {KeyHeader: "grpc-key"},
+		"Unary[0]":             {Unary: []grpc.UnaryServerInterceptor{nil}},
+		"Stream[0]":            {Stream: []grpc.StreamServerInterceptor{nil}},
+		"Methods":              {Methods: method.Specs{"Charge": {}}},
+		"PerCaller":            {PerCaller: limiter.Limit{Rate: 1}},
+		"Overall":              {Overall: limiter.Limit{Burst: 1}},
+		"MaxInFlight":          {Concurrency: concurrency.Config{MaxInFlight: -1}},
+		"MaxKeys":              {MaxKeys: -1},
+		"Concurrency.CallerOf": {Concurrency: concurrency.Config{CallerOf: caller.SingleTenant()}},
+		"Concurrency.Methods":  {Concurrency: concurrency.Config{Methods: method.Specs{testpb.Test_Read_FullMethodName: {}}}},
+		"MinInFlight":          {Concurrency: concurrency.Config{MaxInFlight: 4, MinInFlight: 2}},
+		"Lease":                {Dedupe: dedupe.Config{Lease: 1}},
+		"KeyHeader":            {KeyHeader: "grpc-key"},
 	} {
 		if _, err := interceptors.NewServer(store, caller.SingleTenant(), cfg); err == nil || !strings.Contains(err.Error(), field) {
 			t.Errorf("got %v, want an error that names %s", err, field)

@@ -4,6 +4,6 @@
 // Package telemetry implements [Observer] for OpenTelemetry, and any other system can be
 // served by two methods.
 //
-// No event holds an idempotency key or a caller's name, and clients cannot choose the value
-// of any field, so all of them are safe as metric labels.
+// No event holds an idempotency key or a caller's name, and clients cannot invent a value
+// for any field, so all of them are safe as metric labels.
 package observe

@@ -14,14 +14,25 @@ type Observer interface {
 	Watch(gauge Gauge, read func() float64) (stop func())
 }
 
+// PoolObserver is an Observer that also wants the levels of each pool of an adaptive concurrency limit.
+type PoolObserver interface {
+	Observer
+	// WatchPool is Watch for the InFlight, Queued or ConcurrencyLimit of one pool. It is
+	// called on the path of the pool's first call, so it must not block.
+	WatchPool(gauge Gauge, pool string, read func() float64) (stop func())
+}
+
 // Event is one thing that happened. Its Kind says which other fields are set.
 type Event struct {
 	Kind Kind
 	// Method is the RPC's full name, "other" if no linked proto describes it, or the Method of a dedupe.Key.
 	Method string
-	// Detail is a rule's name, a reason or a store step.
+	// Detail is a rule's name, a reason, a cause of shedding or a store step.
 	Detail   string
 	Duration time.Duration
+	// Pool and Priority are set in the concurrency limit's events for unary calls. Pool is the
+	// name that the method declares, or else Method. Priority is "low", "normal" or "high".
+	Pool, Priority string
 }
 
 // Kind says what happened. Later releases may add kinds, so ignore those that you do not know.
@@ -45,10 +56,24 @@ const (
 const (
 	// Admitted means that a call got a permit, after Duration in the queue.
 	Admitted Kind = iota + 16
-	// Shed means that a call was refused as OVERLOADED.
+	// Shed means that a call was refused as OVERLOADED, for the cause in Detail, such as ShedByCPU.
 	Shed
 	// Abandoned means that a call's deadline passed, or its caller left, before it got a permit.
 	Abandoned
+)
+
+// The causes of Shed.
+const (
+	// ShedByCPU means that the process had no processor free.
+	ShedByCPU = "cpu"
+	// ShedByPool means that the adaptive limit of the method's pool was full.
+	ShedByPool = "pool"
+	// ShedByServer means that the server as a whole was at MaxInFlight.
+	ShedByServer = "server"
+	// ShedByStreams means that the caller had MaxStreams open.
+	ShedByStreams = "streams"
+	// ShedByShutdown means that the limit was closed.
+	ShedByShutdown = "shutdown"
 )
 
 // Idempotency.
@@ -86,7 +111,7 @@ const (
 	BudgetSpent
 )
 
-// Gauge names a level.
+// Gauge names a level. Given to Watch, the first three cover all the pools of a server.
 type Gauge uint8
 
 const (

@@ -10,8 +10,8 @@ import (
 )
 
 // Func names the caller of the RPC in ctx. With an error or an empty name, a call
-// that has an idempotency key is refused as Unauthenticated, and rate limits go
-// by the peer's IP address. The error's text is not sent to the client.
+// that has an idempotency key is refused as Unauthenticated, and rate and concurrency
+// limits go by the peer's IP address. The error's text is not sent to the client.
 type Func func(ctx context.Context) (string, error)
 
 var (

@@ -22,6 +22,7 @@ import (
 	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
 	"github.com/grpcguard/grpcguard/interceptors/idempotency"
+	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
 	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
@@ -249,6 +250,7 @@ func TestBadConfigNamesItsField(t *testing.T) {
 		"without Adaptive":    {MinInFlight: 1, MaxInFlight: 2},
 		"MinInFlight must":    {Adaptive: true, MinInFlight: 3, MaxInFlight: 2},
 		"MaxWait":             {MaxInFlight: 1, MaxWait: -1},
+		"Pool must be":        {Adaptive: true, Methods: method.Specs{read: {Pool: " "}}},
 		"matches no method":   weigh("/no.Such/Method", 1),
 		"is a stream":         weigh(testpb.Test_Chat_FullMethodName, 1),
 		"not 0":               weigh(read, 0),

@@ -16,7 +16,10 @@ func Example() {
 		log.Fatal(err)
 	}
 	defer limit.Close()
-	server := grpc.NewServer(grpc.ChainUnaryInterceptor(limit.UnaryServerInterceptor()))
+	server := grpc.NewServer(
+		grpc.ChainUnaryInterceptor(limit.UnaryServerInterceptor()),
+		grpc.ChainStreamInterceptor(limit.StreamServerInterceptor()),
+	)
 	defer server.Stop()
 	// Output:
 }

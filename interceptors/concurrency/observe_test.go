@@ -18,7 +18,11 @@ func wantEvents(t *testing.T, seen *observetest.Recorder, kind observe.Kind, met
 	t.Helper()
 	var want []observe.Event
 	for _, wait := range waits {
-		want = append(want, observe.Event{Kind: kind, Method: method, Duration: wait})
+		event := observe.Event{Kind: kind, Method: method, Duration: wait, Pool: method, Priority: "normal"}
+		if kind == observe.Shed {
+			event.Detail = observe.ShedByServer
+		}
+		want = append(want, event)
 	}
 	if got := seen.Events(kind); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)

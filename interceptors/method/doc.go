@@ -1,5 +1,6 @@
 // Package method declares how each RPC is guarded: whether it takes an
-// idempotency key, whether it is safe to repeat, and what it costs.
+// idempotency key, whether it is safe to repeat, what it costs, and how it
+// fares on a busy server.
 //
 // The best place for a declaration is the proto, where servers and clients both
 // read it:

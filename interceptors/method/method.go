@@ -31,6 +31,12 @@ type Spec struct {
 	// "trace.sent_at". They are left out of the fingerprint. Whether "trace"
 	// itself is set still counts.
 	IgnoreFields []string
+	// Pool names an adaptive concurrency limit that several methods share, as they should
+	// if they share a dependency. It is 1 to 64 letters, digits, '_', '.' and '-'.
+	// By default each method has its own. Unary methods only.
+	Pool string
+	// Priority says which calls a busy server serves first, and sheds last. Unary methods only.
+	Priority Priority
 }
 
 // Key says whether a method's calls carry an idempotency key.
@@ -55,4 +61,18 @@ const (
 	NoSideEffects
 	// Idempotent means that running the method twice has the effect of running it once.
 	Idempotent
+)
+
+// Priority ranks a method's calls on a busy server.
+type Priority int
+
+const (
+	// PriorityUndeclared keeps the proto's priority, or else means PriorityNormal.
+	PriorityUndeclared Priority = iota
+	// PriorityLow means that calls are shed first. The calls that their handlers make are low too.
+	PriorityLow
+	// PriorityNormal is the default.
+	PriorityNormal
+	// PriorityHigh means that calls are served first.
+	PriorityHigh
 )

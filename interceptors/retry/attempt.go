@@ -7,6 +7,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/grpcguard/grpcguard/backoff"
+	"github.com/grpcguard/grpcguard/interceptors/internal/priority"
 	"github.com/grpcguard/grpcguard/internal/wire"
 )
 
@@ -27,6 +28,9 @@ type attempt struct {
 
 // beginAttempt starts an attempt that runs under ctx. Hedged attempts call it concurrently.
 func (c *call) beginAttempt(ctx context.Context) *attempt {
+	if c.opts.lowPriority || priority.ServingLow(ctx) {
+		ctx = priority.SendLow(ctx)
+	}
 	return &attempt{call: c, ctx: ctx}
 }
 

@@ -33,6 +33,12 @@
 // undeclared method keyed. A key field or [WithKey] replaces it, and a stream
 // that writes drops it.
 //
+// # Priority
+//
+// A call asks for a low priority, in the header grpcguard-priority, if it has
+// [WithLowPriority] or is made with the context of a handler whose own call is
+// low. No other priority is passed on.
+//
 // # Streams
 //
 // A server stream of a safe method is retried until its caller has a message or

@@ -28,6 +28,13 @@ func WithPolicy(policy backoff.Policy) grpc.CallOption { return &policyOption{po
 // fails the call with InvalidArgument.
 func WithHedgeDelay(delay time.Duration) grpc.CallOption { return hedgeOption{delay: delay} }
 
+// WithLowPriority asks a busy server to shed this call before others. Give it to
+// grpc.WithDefaultCallOptions for all the calls of a batch job. A call that is made
+// with the context of a low-priority handler is low without it.
+func WithLowPriority() grpc.CallOption { return lowPriorityOption{} }
+
+type lowPriorityOption struct{ grpc.EmptyCallOption }
+
 type hedgeOption struct {
 	grpc.EmptyCallOption
 	delay time.Duration
@@ -46,10 +53,11 @@ type policyOption struct {
 // callOptions is a call's options, sorted by who acts on them.
 type callOptions struct {
 	// These come from this package's own options.
-	key        string
-	hasKey     bool // WithKey was given, even if with an empty key
-	policy     *backoff.Policy
-	hedgeDelay time.Duration
+	key         string
+	hasKey      bool // WithKey was given, even if with an empty key
+	policy      *backoff.Policy
+	hedgeDelay  time.Duration
+	lowPriority bool
 
 	// onFinish holds the callbacks of grpc.OnFinish, which promises one callback for each
 	// call. grpc-go would make one for each attempt, so the interceptor calls them itself.
@@ -74,6 +82,8 @@ func parseOptions(opts []grpc.CallOption, hedgeDelay time.Duration) callOptions 
 			o.policy = &opt.policy
 		case hedgeOption:
 			o.hedgeDelay = opt.delay
+		case lowPriorityOption:
+			o.lowPriority = true
 		case grpc.OnFinishCallOption:
 			o.onFinish = append(o.onFinish, opt.OnFinish)
 		case grpc.HeaderCallOption, grpc.TrailerCallOption, grpc.PeerCallOption:

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/grpcguard/grpcguard/observe"
@@ -19,11 +20,38 @@ type gauge struct {
 	sources map[*source]struct{}
 }
 
-type source struct{ read func() float64 }
+type source struct {
+	pool string // Empty if the level is not a pool's.
+	read func() float64
+}
+
+type gauges map[observe.Gauge]*gauge
+
+func newGauges(meter metric.Meter, described map[observe.Gauge]level) (gauges, error) {
+	all := gauges{}
+	for name, level := range described {
+		g := &gauge{combine: level.combine, sources: map[*source]struct{}{}}
+		_, err := meter.Float64ObservableGauge(prefix+level.name, metric.WithDescription(level.description), metric.WithFloat64Callback(g.collect))
+		if err != nil {
+			return nil, err
+		}
+		all[name] = g
+	}
+	return all, nil
+}
 
 // Watch implements observe.Observer.
 func (o *Observer) Watch(name observe.Gauge, read func() float64) (stop func()) {
-	g, s := o.gauges[name], &source{read}
+	return o.gauges.watch(name, &source{read: read})
+}
+
+// WatchPool implements observe.PoolObserver.
+func (o *Observer) WatchPool(name observe.Gauge, pool string, read func() float64) (stop func()) {
+	return o.poolGauges.watch(name, &source{pool, read})
+}
+
+func (all gauges) watch(name observe.Gauge, s *source) (stop func()) {
+	g := all[name]
 	if g == nil {
 		return func() {}
 	}
@@ -41,13 +69,20 @@ func (g *gauge) collect(_ context.Context, observer metric.Float64Observer) erro
 	g.mu.Lock()
 	sources := slices.Collect(maps.Keys(g.sources))
 	g.mu.Unlock()
-	if len(sources) == 0 {
-		return nil
+	byPool := map[string]float64{}
+	for _, s := range sources {
+		value := s.read()
+		if others, ok := byPool[s.pool]; ok {
+			value = g.combine(others, value)
+		}
+		byPool[s.pool] = value
 	}
-	value := sources[0].read()
-	for _, s := range sources[1:] {
-		value = g.combine(value, s.read())
+	for pool, value := range byPool {
+		if pool == "" {
+			observer.Observe(value)
+		} else {
+			observer.Observe(value, metric.WithAttributes(attribute.String("pool", pool)))
+		}
 	}
-	observer.Observe(value)
 	return nil
 }

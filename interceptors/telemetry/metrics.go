@@ -42,7 +42,7 @@ var reports = map[observe.Kind]report{
 	observe.RateFellBack:    {counter: rateFallbacks, spanEvent: "rate_limit_fallback"},
 
 	observe.Admitted:  {counter: limitCalls, outcome: "admitted", histogram: limitWait, spanEvent: "queued", ifWaited: true},
-	observe.Shed:      {counter: limitCalls, outcome: "shed", spanEvent: "shed"},
+	observe.Shed:      {counter: limitCalls, outcome: "shed", detail: "cause", spanEvent: "shed"},
 	observe.Abandoned: {counter: limitCalls, outcome: "abandoned", spanEvent: "abandoned"},
 
 	observe.Claimed:       {counter: keyedCalls, outcome: "claimed", spanEvent: "claimed"},
@@ -76,6 +76,13 @@ var levels = map[observe.Gauge]level{
 	observe.ConcurrencyLimit: {instrument{"concurrency.limit", "The weight that may run at once."}, sum},
 	observe.Backlog:          {instrument{"idempotency.backlog", "Outcomes and releases that await a store that failed."}, sum},
 	observe.RetryBudget:      {instrument{"client.budget", "Retries left in the emptiest budget."}, lowest},
+}
+
+// poolLevels have names of their own, so that a sum over a metric never counts a call both in its pool and in the total.
+var poolLevels = map[observe.Gauge]level{
+	observe.InFlight:         {instrument{"concurrency.pool.in_flight", "The weight of the calls that hold a permit of one pool."}, sum},
+	observe.Queued:           {instrument{"concurrency.pool.queued", "Calls that wait for a permit of one pool."}, sum},
+	observe.ConcurrencyLimit: {instrument{"concurrency.pool.limit", "The weight that may run at once in one pool."}, sum},
 }
 
 // bounds are the histograms' buckets, in seconds: from a step in memory to the longest wait.

@@ -29,16 +29,16 @@ type Config struct {
 	MeterProvider metric.MeterProvider
 }
 
-// Observer is an observe.Observer. One can serve all the servers and clients of a process.
+// Observer is an observe.PoolObserver. One can serve all the servers and clients of a process.
 type Observer struct {
-	recorders map[observe.Kind]*recorder
-	gauges    map[observe.Gauge]*gauge
+	recorders          map[observe.Kind]*recorder
+	gauges, poolGauges gauges
 
 	labels atomic.Pointer[map[series]*labels] // Replaced, never changed, so an event takes no lock.
 	adding sync.Mutex
 }
 
-var _ observe.Observer = (*Observer)(nil)
+var _ observe.PoolObserver = (*Observer)(nil)
 
 // recorder is a report with its instruments, which are nil where it has none.
 type recorder struct {
@@ -50,6 +50,7 @@ type recorder struct {
 type series struct {
 	kind           observe.Kind
 	method, detail string
+	pool, priority string
 }
 
 // labels holds one series' attributes in each form that OpenTelemetry takes them.
@@ -65,7 +66,7 @@ func New(cfg Config) (*Observer, error) {
 		cfg.MeterProvider = otel.GetMeterProvider()
 	}
 	meter := cfg.MeterProvider.Meter("github.com/grpcguard/grpcguard/interceptors/telemetry")
-	o := &Observer{recorders: map[observe.Kind]*recorder{}, gauges: map[observe.Gauge]*gauge{}}
+	o := &Observer{recorders: map[observe.Kind]*recorder{}}
 	o.labels.Store(&map[series]*labels{})
 
 	var errs []error
@@ -81,12 +82,10 @@ func New(cfg Config) (*Observer, error) {
 		}
 		o.recorders[kind], errs = r, append(errs, counterErr, histogramErr)
 	}
-	for name, level := range levels {
-		g := &gauge{combine: level.combine, sources: map[*source]struct{}{}}
-		_, err := meter.Float64ObservableGauge(prefix+level.name, metric.WithDescription(level.description), metric.WithFloat64Callback(g.collect))
-		o.gauges[name], errs = g, append(errs, err)
-	}
-	if err := errors.Join(errs...); err != nil {
+	var totalsErr, poolsErr error
+	o.gauges, totalsErr = newGauges(meter, levels)
+	o.poolGauges, poolsErr = newGauges(meter, poolLevels)
+	if err := errors.Join(append(errs, totalsErr, poolsErr)...); err != nil {
 		return nil, fmt.Errorf("telemetry: %w", err)
 	}
 	return o, nil
@@ -98,7 +97,7 @@ func (o *Observer) Observe(ctx context.Context, event observe.Event) {
 	if r == nil {
 		return
 	}
-	labels := o.labelsOf(r, series{event.Kind, event.Method, event.Detail})
+	labels := o.labelsOf(r, series{event.Kind, event.Method, event.Detail, event.Pool, event.Priority})
 	if r.count != nil {
 		r.count.Add(ctx, 1, labels.add...)
 	}
@@ -126,7 +125,7 @@ func (o *Observer) labelsOf(r *recorder, s series) *labels {
 		return l
 	}
 	l := new(labels)
-	for _, label := range [][2]string{{"method", s.method}, {"outcome", r.outcome}, {r.detail, s.detail}} {
+	for _, label := range [][2]string{{"method", s.method}, {"outcome", r.outcome}, {r.detail, s.detail}, {"pool", s.pool}, {"priority", s.priority}} {
 		if label[0] != "" && label[1] != "" {
 			l.list = append(l.list, attribute.String(label[0], label[1]))
 		}

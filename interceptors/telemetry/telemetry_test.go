@@ -23,9 +23,11 @@ import (
 	"github.com/grpcguard/grpcguard/dedupe"
 	"github.com/grpcguard/grpcguard/interceptors"
 	"github.com/grpcguard/grpcguard/interceptors/concurrency"
+	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
 	"github.com/grpcguard/grpcguard/interceptors/telemetry"
 	"github.com/grpcguard/grpcguard/internal/testkit/grpctest"
+	"github.com/grpcguard/grpcguard/internal/testkit/grpctest/testpb"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
 )
@@ -121,8 +123,6 @@ func TestAGuardedServiceShowsInMetricsAndInOtelgrpcSpans(t *testing.T) {
 		metrics := read()
 		want(t, metrics, map[string]float64{
 			"ratelimit.calls{method=Read,outcome=admitted}":       1,
-			"concurrency.calls{method=Required,outcome=admitted}": 2,
-			"concurrency.calls{method=Required,outcome=shed}":     1,
 			"idempotency.calls{method=Required,outcome=claimed}":  1,
 			"idempotency.calls{method=Required,outcome=replayed}": 1,
 			"store.duration{step=claim}":                          2,
@@ -132,7 +132,9 @@ func TestAGuardedServiceShowsInMetricsAndInOtelgrpcSpans(t *testing.T) {
 			"concurrency.in_flight{}":                             0,
 			"idempotency.backlog{}":                               0,
 
-			"ratelimit.calls{method=Read,outcome=limited,rule=PerCaller}": 1,
+			"ratelimit.calls{method=Read,outcome=limited,rule=PerCaller}":                                1,
+			"concurrency.calls{method=Required,outcome=admitted,pool=Required,priority=normal}":          2,
+			"concurrency.calls{cause=server,method=Required,outcome=shed,pool=Required,priority=normal}": 1,
 		})
 
 		var events []string
@@ -184,4 +186,42 @@ func TestGaugesCombineTheirSourcesUntilTheyStop(t *testing.T) {
 	if left := read(); len(left) > 0 {
 		t.Errorf("stopped gauges still report %v", left)
 	}
+}
+
+func TestEachPoolHasItsGaugesBesideTheTotals(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		observer, read := newObserver()
+		limit := must(concurrency.New(concurrency.Config{
+			Adaptive: true, MinInFlight: 3, MaxInFlight: 3, Observer: observer,
+			Methods: method.Specs{testpb.Test_Costly_FullMethodName: {Pool: "ledger", Priority: method.PriorityHigh}},
+		}))
+		client := grpctest.Start(t, grpctest.Service{Unary: func(_ context.Context, req *grpctest.Message) (*grpctest.Message, error) {
+			time.Sleep(time.Second)
+			return req, nil
+		}}, grpc.UnaryInterceptor(limit.UnaryServerInterceptor())).Client()
+
+		var calls sync.WaitGroup
+		defer calls.Wait()
+		calls.Go(func() { must(client.Costly(t.Context(), &grpctest.Message{})) })
+		calls.Go(func() { must(client.Costly(t.Context(), &grpctest.Message{})) })
+		calls.Go(func() { must(client.Read(t.Context(), &grpctest.Message{})) })
+		synctest.Wait()
+		want(t, read(), map[string]float64{
+			"concurrency.pool.in_flight{pool=ledger}": 2,
+			"concurrency.pool.in_flight{pool=Read}":   1,
+			"concurrency.pool.queued{pool=ledger}":    0,
+			"concurrency.pool.limit{pool=ledger}":     3,
+			"concurrency.in_flight{}":                 3,
+			"concurrency.limit{}":                     3,
+
+			"concurrency.calls{method=Costly,outcome=admitted,pool=ledger,priority=high}": 2,
+		})
+
+		limit.Close()
+		for name := range read() {
+			if strings.Contains(name, ".pool.") {
+				t.Errorf("%s is reported after Close", name)
+			}
+		}
+	})
 }

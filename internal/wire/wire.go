@@ -16,6 +16,7 @@ const (
 	ReplayedHeader  = "idempotency-replayed"
 	PushbackTrailer = "grpc-retry-pushback-ms"
 	OutcomeTrailer  = "idempotency-outcome"
+	PriorityHeader  = "grpcguard-priority"
 	Domain          = "grpcguard"
 )
 

@@ -75,6 +75,63 @@ func (Key) EnumDescriptor() ([]byte, []int) {
 	return file_grpcguard_v1_options_proto_rawDescGZIP(), []int{0}
 }
 
+// Priority ranks a method's calls on a busy server.
+type Priority int32
+
+const (
+	// The same as PRIORITY_NORMAL.
+	Priority_PRIORITY_UNSPECIFIED Priority = 0
+	// Shed first. The calls that the handler makes are low too.
+	Priority_PRIORITY_LOW Priority = 1
+	// The default.
+	Priority_PRIORITY_NORMAL Priority = 2
+	// Served first.
+	Priority_PRIORITY_HIGH Priority = 3
+)
+
+// Enum value maps for Priority.
+var (
+	Priority_name = map[int32]string{
+		0: "PRIORITY_UNSPECIFIED",
+		1: "PRIORITY_LOW",
+		2: "PRIORITY_NORMAL",
+		3: "PRIORITY_HIGH",
+	}
+	Priority_value = map[string]int32{
+		"PRIORITY_UNSPECIFIED": 0,
+		"PRIORITY_LOW":         1,
+		"PRIORITY_NORMAL":      2,
+		"PRIORITY_HIGH":        3,
+	}
+)
+
+func (x Priority) Enum() *Priority {
+	p := new(Priority)
+	*p = x
+	return p
+}
+
+func (x Priority) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Priority) Descriptor() protoreflect.EnumDescriptor {
+	return file_grpcguard_v1_options_proto_enumTypes[1].Descriptor()
+}
+
+func (Priority) Type() protoreflect.EnumType {
+	return &file_grpcguard_v1_options_proto_enumTypes[1]
+}
+
+func (x Priority) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Priority.Descriptor instead.
+func (Priority) EnumDescriptor() ([]byte, []int) {
+	return file_grpcguard_v1_options_proto_rawDescGZIP(), []int{1}
+}
+
 // Method declares how one RPC is guarded. Whether it is safe to repeat is said
 // with the standard idempotency_level option.
 type Method struct {
@@ -92,7 +149,13 @@ type Method struct {
 	// The handler may run again when the outcome of an earlier run is unknown.
 	RerunSafe bool `protobuf:"varint,5,opt,name=rerun_safe,json=rerunSafe,proto3" json:"rerun_safe,omitempty"`
 	// Request fields that may differ between attempts, such as "trace.sent_at".
-	IgnoreFields  []string `protobuf:"bytes,6,rep,name=ignore_fields,json=ignoreFields,proto3" json:"ignore_fields,omitempty"`
+	IgnoreFields []string `protobuf:"bytes,6,rep,name=ignore_fields,json=ignoreFields,proto3" json:"ignore_fields,omitempty"`
+	// Methods that name the same pool share one adaptive concurrency limit, as
+	// they should if they share a dependency. A name is 1 to 64 letters, digits,
+	// '_', '.' and '-'. By default each method has its own. Unary methods only.
+	Pool string `protobuf:"bytes,7,opt,name=pool,proto3" json:"pool,omitempty"`
+	// Which calls a busy server serves first, and sheds last. Unary methods only.
+	Priority      Priority `protobuf:"varint,8,opt,name=priority,proto3,enum=grpcguard.v1.Priority" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +232,20 @@ func (x *Method) GetIgnoreFields() []string {
 	return nil
 }
 
+func (x *Method) GetPool() string {
+	if x != nil {
+		return x.Pool
+	}
+	return ""
+}
+
+func (x *Method) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
 var file_grpcguard_v1_options_proto_extTypes = []protoimpl.ExtensionInfo{
 	{
 		ExtendedType:  (*descriptorpb.MethodOptions)(nil),
@@ -196,7 +273,7 @@ var File_grpcguard_v1_options_proto protoreflect.FileDescriptor
 
 const file_grpcguard_v1_options_proto_rawDesc = "" +
 	"\n" +
-	"\x1agrpcguard/v1/options.proto\x12\fgrpcguard.v1\x1a google/protobuf/descriptor.proto\"\xba\x01\n" +
+	"\x1agrpcguard/v1/options.proto\x12\fgrpcguard.v1\x1a google/protobuf/descriptor.proto\"\x82\x02\n" +
 	"\x06Method\x12#\n" +
 	"\x03key\x18\x01 \x01(\x0e2\x11.grpcguard.v1.KeyR\x03key\x12\x1b\n" +
 	"\tkey_field\x18\x02 \x01(\tR\bkeyField\x12\x12\n" +
@@ -204,11 +281,18 @@ const file_grpcguard_v1_options_proto_rawDesc = "" +
 	"\x06strict\x18\x04 \x01(\bR\x06strict\x12\x1d\n" +
 	"\n" +
 	"rerun_safe\x18\x05 \x01(\bR\trerunSafe\x12#\n" +
-	"\rignore_fields\x18\x06 \x03(\tR\fignoreFields*>\n" +
+	"\rignore_fields\x18\x06 \x03(\tR\fignoreFields\x12\x12\n" +
+	"\x04pool\x18\a \x01(\tR\x04pool\x122\n" +
+	"\bpriority\x18\b \x01(\x0e2\x16.grpcguard.v1.PriorityR\bpriority*>\n" +
 	"\x03Key\x12\x13\n" +
 	"\x0fKEY_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fKEY_OPTIONAL\x10\x01\x12\x10\n" +
-	"\fKEY_REQUIRED\x10\x02:N\n" +
+	"\fKEY_REQUIRED\x10\x02*^\n" +
+	"\bPriority\x12\x18\n" +
+	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x10\n" +
+	"\fPRIORITY_LOW\x10\x01\x12\x13\n" +
+	"\x0fPRIORITY_NORMAL\x10\x02\x12\x11\n" +
+	"\rPRIORITY_HIGH\x10\x03:N\n" +
 	"\x06method\x12\x1e.google.protobuf.MethodOptions\x18\x8b\xb2\x04 \x01(\v2\x14.grpcguard.v1.MethodR\x06methodBAZ?github.com/grpcguard/grpcguard/gen/grpcguard/v1;grpcguardv1b\x06proto3"
 
 var (
@@ -223,22 +307,24 @@ func file_grpcguard_v1_options_proto_rawDescGZIP() []byte {
 	return file_grpcguard_v1_options_proto_rawDescData
 }
 
-var file_grpcguard_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_grpcguard_v1_options_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
 var file_grpcguard_v1_options_proto_msgTypes = make([]protoimpl.MessageInfo, 1)
 var file_grpcguard_v1_options_proto_goTypes = []any{
 	(Key)(0),                           // 0: grpcguard.v1.Key
-	(*Method)(nil),                     // 1: grpcguard.v1.Method
-	(*descriptorpb.MethodOptions)(nil), // 2: google.protobuf.MethodOptions
+	(Priority)(0),                      // 1: grpcguard.v1.Priority
+	(*Method)(nil),                     // 2: grpcguard.v1.Method
+	(*descriptorpb.MethodOptions)(nil), // 3: google.protobuf.MethodOptions
 }
 var file_grpcguard_v1_options_proto_depIdxs = []int32{
 	0, // 0: grpcguard.v1.Method.key:type_name -> grpcguard.v1.Key
-	2, // 1: grpcguard.v1.method:extendee -> google.protobuf.MethodOptions
-	1, // 2: grpcguard.v1.method:type_name -> grpcguard.v1.Method
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	2, // [2:3] is the sub-list for extension type_name
-	1, // [1:2] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	1, // 1: grpcguard.v1.Method.priority:type_name -> grpcguard.v1.Priority
+	3, // 2: grpcguard.v1.method:extendee -> google.protobuf.MethodOptions
+	2, // 3: grpcguard.v1.method:type_name -> grpcguard.v1.Method
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	3, // [3:4] is the sub-list for extension type_name
+	2, // [2:3] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_grpcguard_v1_options_proto_init() }
@@ -251,7 +337,7 @@ func file_grpcguard_v1_options_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_grpcguard_v1_options_proto_rawDesc), len(file_grpcguard_v1_options_proto_rawDesc)),
-			NumEnums:      1,
+			NumEnums:      2,
 			NumMessages:   1,
 			NumExtensions: 1,
 			NumServices:   0,

@@ -1,12 +1,15 @@
 package guard
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
 	"time"
 
+	"github.com/grpcguard/grpcguard/interceptors/caller"
 	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
+	"github.com/grpcguard/grpcguard/interceptors/method"
 	"github.com/grpcguard/grpcguard/internal/setting"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
@@ -19,14 +22,29 @@ type AdmissionConfig struct {
 	MinInFlight         int
 	MaxQueue            int
 	MaxWait             time.Duration
+	MaxStreams          int
 	Weights             map[string]int
+	PriorityOf          priorityFunc
+	CallerOf            caller.Func  // New reads Config.CallerOf instead.
+	Methods             method.Specs // New reads Config.Methods instead.
 	LimitInfrastructure bool
 	Observer            observe.Observer
 }
 
-// admission is the guard that limits how many handlers run at once. A nil admission limits nothing.
+// ceiling returns the most that any one limit admits, or 0 if cfg asks for no limit.
+func (cfg AdmissionConfig) ceiling() int {
+	if cfg.Adaptive {
+		return cmp.Or(cfg.MaxInFlight, limiter.DefaultMaxInFlight)
+	}
+	return cfg.MaxInFlight
+}
+
+// admission is the guard that limits how many unary handlers run at once. A nil admission limits nothing.
 type admission struct {
-	limit               *limiter.Concurrency
+	cpu    *limiter.CPU
+	pools  *pools               // Nil without Adaptive.
+	server *limiter.Concurrency // Nil without MaxInFlight: a shared count would let one sick pool starve the others.
+
 	limitInfrastructure bool
 	observer            observe.Observer
 	close               func()
@@ -35,16 +53,12 @@ type admission struct {
 // newAdmission puts the methods' weights in p. It returns nil if cfg asks for no limit.
 // What it does not check itself, package limiter does.
 func newAdmission(cfg AdmissionConfig, p *policy) (_ *admission, err error) {
-	ceiling := 0
-	if cfg.Adaptive {
-		ceiling = limiter.DefaultMaxInFlight
-	}
-	switch err := setting.Default("MaxInFlight", &cfg.MaxInFlight, ceiling); {
+	switch err := setting.Default("MaxInFlight", &cfg.MaxInFlight, 0); {
 	case err != nil:
 		return nil, err
-	case cfg.MaxInFlight > 0:
-	case cfg.MinInFlight != 0:
+	case cfg.MinInFlight != 0 && !cfg.Adaptive:
 		return nil, errors.New("MinInFlight has no effect without Adaptive")
+	case cfg.ceiling() > 0:
 	case cfg.MaxQueue != 0 || cfg.MaxWait != 0 || len(cfg.Weights) > 0:
 		return nil, errors.New("MaxQueue, MaxWait and Weights have no effect without MaxInFlight or Adaptive")
 	default:
@@ -54,18 +68,38 @@ func newAdmission(cfg AdmissionConfig, p *policy) (_ *admission, err error) {
 		return nil, fmt.Errorf("Weights: %w", err) //nolint:staticcheck // It begins with the field's name.
 	}
 	a := &admission{limitInfrastructure: cfg.LimitInfrastructure, observer: cfg.Observer}
-	if a.limit, err = limiter.NewConcurrency(cfg.MaxInFlight, limiter.ConcurrencyConfig{
-		MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait, Adaptive: cfg.Adaptive, MinInFlight: cfg.MinInFlight,
-	}); err != nil {
+	if cfg.Adaptive {
+		if a.pools, err = newPools(cfg); err != nil {
+			return nil, err
+		}
+	}
+	if cfg.MaxInFlight > 0 {
+		if a.server, err = limiter.NewConcurrency(cfg.MaxInFlight, limiter.ConcurrencyConfig{MaxQueue: cfg.MaxQueue, MaxWait: cfg.MaxWait}); err != nil {
+			return nil, err
+		}
+	}
+	if a.cpu, err = limiter.NewCPU(limiter.CPUConfig{MaxWait: cfg.MaxWait}); err != nil {
 		return nil, err
 	}
-	stops := append(a.watch(), a.limit.Close)
+	unwatch := func() {}
+	if a.observer != nil {
+		unwatch = watchLevels(a.observer.Watch, a.levels)
+	}
 	a.close = sync.OnceFunc(func() {
-		for _, stop := range stops {
-			stop()
-		}
+		unwatch()
+		a.closeStages()
 	})
 	return a, nil
+}
+
+func (a *admission) closeStages() {
+	a.cpu.Close()
+	if a.pools != nil {
+		a.pools.close()
+	}
+	if a.server != nil {
+		a.server.Close()
+	}
 }
 
 func (cfg AdmissionConfig) weights(table methods.Table) (map[*methods.Method]int, error) {
@@ -77,31 +111,26 @@ func (cfg AdmissionConfig) weights(table methods.Table) (map[*methods.Method]int
 			return nil, err
 		case m.Streams():
 			return nil, fmt.Errorf("%s is a stream, and streams hold no permit", m.Name)
-		case weight < 1 || weight > cfg.MaxInFlight:
-			return nil, fmt.Errorf("%s must weigh from 1 to MaxInFlight (%d), not %d", m.Name, cfg.MaxInFlight, weight)
+		case weight < 1 || weight > cfg.ceiling():
+			return nil, fmt.Errorf("%s must weigh from 1 to MaxInFlight (%d), not %d", m.Name, cfg.ceiling(), weight)
 		}
 		weights[m] = weight
 	}
 	return weights, nil
 }
 
-// watch offers the limit's gauges, and returns the functions that withdraw them.
-func (a *admission) watch() []func() {
-	if a.observer == nil {
-		return nil
-	}
-	return []func(){
-		a.observer.Watch(observe.InFlight, func() float64 { inFlight, _ := a.limit.Load(); return float64(inFlight) }),
-		a.observer.Watch(observe.Queued, func() float64 { _, queued := a.limit.Load(); return float64(queued) }),
-		a.observer.Watch(observe.ConcurrencyLimit, func() float64 { return float64(a.limit.Limit()) }),
-	}
+// exempt reports whether a method must answer even when the server is full.
+func exempt(fullMethod string, limitInfrastructure bool) bool {
+	return !limitInfrastructure && methods.Infrastructure(fullMethod)
 }
 
 // admit gives the call its permit, unless it is exempt. Its error is a refusal, or the caller's leaving.
 func (a *admission) admit(c *Call) error {
-	if a == nil || !a.limitInfrastructure && methods.Infrastructure(c.fullMethod) {
+	if a == nil || exempt(c.fullMethod, a.limitInfrastructure) {
 		return nil
 	}
-	c.permit = &permit{from: a, ctx: c.ctx, method: c.method.Name, weight: max(c.policy.weights[c.method], 1)}
+	c.permit = &permit{from: a, ctx: c.ctx, method: c.method.Name, work: limiter.Work{
+		Caller: c.account(), Priority: c.priority, Pool: c.method.PoolName(), Weight: max(c.policy.weights[c.method], 1),
+	}}
 	return c.permit.Enter(c.ctx)
 }

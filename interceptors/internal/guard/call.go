@@ -3,12 +3,14 @@ package guard
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"google.golang.org/grpc/metadata"
 
 	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/internal/wire"
+	"github.com/grpcguard/grpcguard/limiter"
 )
 
 // Transport is how the guards read a call, and capture the metadata that its handler sets.
@@ -43,7 +45,8 @@ type Call struct {
 	callerErr  error  // Why not, if callerOf said.
 	tier       string
 
-	permit *permit // Nil if the call is not under a concurrency limit.
+	priority limiter.Priority
+	permit   *permit // Nil if the call is not under a concurrency limit.
 }
 
 // Answer is how a call ended, for its transport to send.
@@ -90,13 +93,32 @@ func (g *Guard) Describe(ctx context.Context, transport Transport, fullMethod st
 // identify names the caller. It asks at most once, and only when a guard needs the name:
 // the user's function may count on authentication, which calls such as health checks skip.
 func (c *Call) identify() {
-	if c.identified {
+	if c.identified || c.guard.callerOf == nil {
 		return
 	}
 	c.identified = true
 	if c.caller, c.callerErr = c.guard.callerOf(c.ctx); c.callerErr != nil {
 		c.caller = ""
 	}
+}
+
+// addressMark begins an account that is an address. No address begins with it, and a name that
+// does gets a second one, so no caller can choose a name that spends an address's share.
+const addressMark = "\x00"
+
+// account returns whose share of the concurrency limits the call uses: its caller's, or else its
+// address's. Health checks and reflection often skip authentication, so they always go by address.
+func (c *Call) account() string {
+	if methods.Infrastructure(c.fullMethod) {
+		return addressMark + c.transport.Address(c.ctx)
+	}
+	switch c.identify(); {
+	case c.caller == "":
+		return addressMark + c.transport.Address(c.ctx)
+	case strings.HasPrefix(c.caller, addressMark):
+		return addressMark + c.caller
+	}
+	return c.caller
 }
 
 // Unary serves a unary call. service is the implementation that handler calls.
@@ -106,6 +128,7 @@ func (c *Call) Unary(service, req any, handler Handler) {
 		c.Answer.fail(err)
 		return
 	}
+	g.ranking.rank(c)
 	if err := g.admission.admit(c); err != nil {
 		c.Answer.fail(err)
 		return
@@ -120,15 +143,25 @@ func (c *Call) Unary(service, req any, handler Handler) {
 	g.keys.unary(c, service, req, handler)
 }
 
-// Stream serves a stream, which pays the rate limit when it opens and holds no permit. A proxied
-// one is relayed to another server, which checks its key. That server's refusals pass through unchanged.
+// Stream serves a stream, which pays the rate limit when it opens and counts against its caller's cap until it ends.
+// A proxied one is relayed to another server, which checks its key. That server's refusals pass through unchanged.
 func (c *Call) Stream(proxied bool, handler func() error) {
-	switch err := c.guard.rate.take(c); {
-	case err != nil:
+	g := c.guard
+	if err := g.rate.take(c); err != nil {
 		c.Answer.fail(err)
-	case c.guard.keys == nil || proxied:
-		c.Answer.Err = handler()
-	default:
-		c.guard.keys.stream(c, handler)
+		return
 	}
+	if !g.streams.exempts(c.fullMethod) {
+		account := c.account()
+		if !g.streams.open(account) {
+			c.Answer.Refusal = g.streams.refuse(c)
+			return
+		}
+		defer g.streams.end(account)
+	}
+	if g.keys == nil || proxied {
+		c.Answer.Err = handler()
+		return
+	}
+	g.keys.stream(c, handler)
 }

@@ -13,7 +13,7 @@ import (
 
 // Config says which parts a Guard has. A part that is nil is left out.
 type Config struct {
-	// CallerOf names the caller, for the rate limit and for idempotency.
+	// CallerOf names the caller, for every part. Only admission can do without it.
 	CallerOf caller.Func
 	Methods  method.Specs
 
@@ -29,22 +29,23 @@ type Guard struct {
 	replace  sync.Mutex // Held while the policy is replaced.
 
 	rate      *rate
+	ranking   *ranking
 	admission *admission
+	streams   *streams
 	keys      *keys
 }
 
 // New checks cfg, and returns a Guard or an error that names the bad field.
 func New(cfg Config) (_ *Guard, err error) {
-	p := &policy{}
-	switch {
-	case cfg.Rate == nil && cfg.Keys == nil: // Admission needs only the methods' names.
-		p.methods = methods.Linked()
-	case cfg.CallerOf == nil:
+	load := methods.Load
+	if cfg.Rate == nil && cfg.Keys == nil {
+		load = methods.LoadForAdmission
+	} else if cfg.CallerOf == nil {
 		return nil, errors.New("the caller function is nil; package caller has some ready, such as caller.SingleTenant()")
-	default:
-		if p.methods, err = methods.Load(cfg.Methods); err != nil {
-			return nil, fmt.Errorf("Config.Methods: %w", err)
-		}
+	}
+	p := &policy{}
+	if p.methods, err = load(cfg.Methods); err != nil {
+		return nil, fmt.Errorf("Config.Methods: %w", err)
 	}
 
 	g := &Guard{callerOf: cfg.CallerOf}
@@ -60,6 +61,7 @@ func New(cfg Config) (_ *Guard, err error) {
 		if g.admission, err = newAdmission(*cfg.Admission, p); err != nil {
 			return nil, err
 		}
+		g.ranking, g.streams = &ranking{cfg.Admission.PriorityOf}, newStreams(*cfg.Admission)
 	}
 	if cfg.Keys != nil {
 		if g.keys, err = newKeys(*cfg.Keys, p.methods); err != nil {

@@ -20,49 +20,79 @@ const (
 	deadlineSlack = 10 * time.Millisecond
 )
 
-// permit is one call's place under the concurrency limit. As a dedupe.Permit, it lets a duplicate give that place back while it only waits.
+// permit is one call's place under the concurrency limits. As a dedupe.Permit, it lets a duplicate give that place back while it only waits.
 type permit struct {
-	from    *admission
-	ctx     context.Context // The call's.
-	method  string
-	weight  int
-	held    limiter.Permit
-	skipped bool // The handler did not run, so the call's latency says nothing about load.
-	counted bool // The Observer has been told of its admission.
+	from   *admission
+	ctx    context.Context // The call's.
+	method string
+	work   limiter.Work
+
+	inPool, inServer limiter.Permit // An admitted call holds one or both.
+	skipped          bool           // The handler did not run, so the call's latency says nothing about load.
+	counted          bool           // The Observer has been told of its admission.
 }
 
 // Leave implements dedupe.Permit.
-func (p *permit) Leave() { p.held.Release(limiter.Skipped) }
+func (p *permit) Leave() { p.release(limiter.Skipped) }
 
 // Enter implements dedupe.Permit. It queues like a new call.
-func (p *permit) Enter(ctx context.Context) (err error) {
-	if p.held.Held() {
+func (p *permit) Enter(ctx context.Context) error {
+	if p.inPool.Held() || p.inServer.Held() {
 		return nil
 	}
-	asked := time.Now()
-	p.held, err = p.from.limit.Acquire(ctx, p.weight)
-	p.report(ctx, asked, err)
+	p.work.Since = time.Now() // One MaxWait covers all the stages.
+	stage, err := p.acquire(ctx)
+	if err == nil {
+		if !p.counted && p.from.observer != nil { // A duplicate that takes its permit again is not admitted twice.
+			p.report(ctx, observe.Event{Kind: observe.Admitted, Duration: time.Since(p.work.Since)})
+		}
+		p.counted = true
+		return nil
+	}
+	p.release(limiter.Skipped)
 	if shed, ok := errors.AsType[*limiter.OverloadedError](err); ok {
+		p.report(ctx, observe.Event{Kind: observe.Shed, Detail: stage})
 		return refusal.Hint(refusal.Overloaded, refusal.Overloaded.Message(), shed.RetryAfter)
 	}
 	if errors.Is(err, limiter.ErrClosed) {
+		p.report(ctx, observe.Event{Kind: observe.Shed, Detail: observe.ShedByShutdown})
 		return refusal.Hint(refusal.Overloaded, "the server is shutting down; retry after the delay given", refusal.Spread(closedHint))
 	}
+	p.report(ctx, observe.Event{Kind: observe.Abandoned})
 	return err
 }
 
-// report tells how a request for a permit ended. A duplicate that takes its permit again is not admitted twice.
-func (p *permit) report(ctx context.Context, asked time.Time, err error) {
-	event := observe.Event{Kind: observe.Shed, Method: p.method}
-	switch {
-	case p.from.observer == nil, err == nil && p.counted:
-		return
-	case err == nil:
-		event.Kind, event.Duration, p.counted = observe.Admitted, time.Since(asked), true
-	case errors.Is(err, ctx.Err()):
-		event.Kind = observe.Abandoned
+// acquire passes the stages in order, and with an error names the one that stopped the call. The
+// server's limit comes last, so that calls which wait for a sick pool hold nothing that other pools need.
+func (p *permit) acquire(ctx context.Context) (stage string, err error) {
+	a := p.from
+	if err = a.cpu.Wait(ctx, p.work); err != nil {
+		return observe.ShedByCPU, err
 	}
-	p.from.observer.Observe(ctx, event)
+	if a.pools != nil {
+		if p.inPool, err = a.pools.admit(ctx, p.work); err != nil {
+			return observe.ShedByPool, err
+		}
+	}
+	if a.server != nil {
+		if p.inServer, err = a.server.Admit(ctx, p.work); err != nil {
+			return observe.ShedByServer, err
+		}
+	}
+	return "", nil
+}
+
+func (p *permit) release(outcome limiter.Outcome) {
+	p.inServer.Release(outcome)
+	p.inPool.Release(outcome)
+}
+
+// report adds the call's labels to an event, and tells the Observer.
+func (p *permit) report(ctx context.Context, event observe.Event) {
+	if p.from.observer != nil {
+		event.Method, event.Pool, event.Priority = p.method, p.work.Pool, p.work.Priority.String()
+		p.from.observer.Observe(ctx, event)
+	}
 }
 
 func (p *permit) skip() {
@@ -72,7 +102,7 @@ func (p *permit) skip() {
 }
 
 // finish gives back the permit of a call that ended in err, and tells an adaptive limit what its latency means.
-func (p *permit) finish(err error) { p.held.Release(p.outcome(err)) }
+func (p *permit) finish(err error) { p.release(p.outcome(err)) }
 
 func (p *permit) outcome(err error) limiter.Outcome {
 	ctx, code := p.ctx, status.Code(err)

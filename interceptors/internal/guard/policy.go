@@ -14,7 +14,7 @@ import (
 // policy is all that decides how a call is treated. It is checked once and never changed, so a
 // call sees one policy from start to end. A new one takes its place in a single step.
 type policy struct {
-	methods methods.Table
+	methods methods.Table           // With their pools and priorities.
 	weights map[*methods.Method]int // A method that is not here weighs 1.
 	rules   *limiter.RuleSet
 	// namesCallers is set if some rule looks at the caller or its tier.

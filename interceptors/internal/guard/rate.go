@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
@@ -44,7 +43,7 @@ func newRate(cfg RateConfig) (_ *rate, err error) {
 
 // exempts reports whether no rule can cover the method.
 func (r *rate) exempts(fullMethod string) bool {
-	return r == nil || !r.limitInfrastructure && methods.Infrastructure(fullMethod)
+	return r == nil || exempt(fullMethod, r.limitInfrastructure)
 }
 
 // take charges a call to its rules. Its error is a refusal, or the caller's leaving.

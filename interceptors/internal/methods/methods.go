@@ -65,8 +65,8 @@ type Table map[string]*Method
 
 var undescribed = &Method{Name: "other", Spec: method.Spec{Cost: 1}}
 
-// Linked returns every method of the linked protos, with its declaration unchecked.
-func Linked() Table {
+// linked returns every method of the linked protos, with its declaration unchecked.
+func linked() Table {
 	table := Table{}
 	// Collected first: RangeFiles holds the registry's lock, and reading an option takes it again.
 	for _, file := range slices.Collect(protoregistry.GlobalFiles.RangeFiles) {
@@ -83,8 +83,16 @@ func Linked() Table {
 }
 
 // Load reads every linked proto, lays specs over them, and checks the result.
-func Load(specs method.Specs) (Table, error) {
-	table := Linked()
+func Load(specs method.Specs) (Table, error) { return load(specs, (*Method).resolve) }
+
+// LoadForAdmission is Load for a concurrency limit that is used alone. It checks only pools and
+// priorities, so that a fault in an option which that limit never reads does not stop it.
+func LoadForAdmission(specs method.Specs) (Table, error) {
+	return load(specs, (*Method).resolveAdmission)
+}
+
+func load(specs method.Specs, resolve func(*Method) error) (Table, error) {
+	table := linked()
 	for _, name := range slices.Sorted(maps.Keys(specs)) {
 		m, err := table.Find(name)
 		if err != nil {
@@ -93,7 +101,7 @@ func Load(specs method.Specs) (Table, error) {
 		m.Spec = overlay(m.Spec, specs[name])
 	}
 	for _, name := range slices.Sorted(maps.Keys(table)) {
-		if err := table[name].resolve(); err != nil {
+		if err := resolve(table[name]); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
 	}
@@ -134,6 +142,8 @@ func declared(desc protoreflect.MethodDescriptor) method.Spec {
 		Strict:       ours.GetStrict(),
 		RerunSafe:    ours.GetRerunSafe(),
 		IgnoreFields: ours.GetIgnoreFields(),
+		Pool:         ours.GetPool(),
+		Priority:     method.Priority(ours.GetPriority()),
 	}
 }
 
@@ -149,6 +159,8 @@ func overlay(base, over method.Spec) method.Spec {
 		Strict:       over.Strict || base.Strict,
 		RerunSafe:    over.RerunSafe || base.RerunSafe,
 		IgnoreFields: over.IgnoreFields,
+		Pool:         cmp.Or(over.Pool, base.Pool),
+		Priority:     cmp.Or(over.Priority, base.Priority),
 	}
 }
 
@@ -181,5 +193,5 @@ func (m *Method) resolve() (err error) {
 	case m.Keyed() && m.Level == method.NoSideEffects:
 		return errors.New("a Key is declared, but a method with no side effects is not deduplicated")
 	}
-	return nil
+	return m.resolveAdmission()
 }

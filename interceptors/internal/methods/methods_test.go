@@ -53,6 +53,15 @@ func TestLoadNamesTheMethodAndTheFault(t *testing.T) {
 		{"Required", method.Spec{IgnoreFields: []string{"child.nothing"}}, `no field "nothing"`},
 		{"WriteStream", method.Spec{Key: method.KeyRequired}, "streams"},
 		{"Read", method.Spec{KeyField: "text"}, "no side effects"},
+		{"Read", method.Spec{Pool: " "}, "Pool must be"},
+		{"Read", method.Spec{Pool: "card processor"}, `not "card processor"`},
+		{"Read", method.Spec{Pool: service + "Costly"}, "Pool must be"},
+		{"Read", method.Spec{Pool: strings.Repeat("p", 65)}, "1 to 64"},
+		{"Read", method.Spec{Pool: "other"}, "choose another name"},
+		{"Read", method.Spec{Priority: 4}, "Priority is 4"},
+		{"Read", method.Spec{Priority: -1}, "Priority is -1"},
+		{"ReadStream", method.Spec{Pool: "ledger"}, "Pool is declared, but streams"},
+		{"Chat", method.Spec{Priority: method.PriorityHigh}, "Priority is declared, but streams"},
 	} {
 		_, err := methods.Load(method.Specs{service + test.name: test.spec})
 		if err == nil || !strings.Contains(err.Error(), test.says) || !strings.Contains(err.Error(), service+test.name) {
