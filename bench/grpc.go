@@ -90,12 +90,20 @@ func listen(t *turn, service paymentv1.PaymentServiceServer, serverOpts []grpc.S
 }
 
 func dial(t *turn, addr string, dialOpts ...grpc.DialOption) (paymentv1.PaymentServiceClient, error) {
-	conn, err := grpc.NewClient(addr, append(dialOpts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	conn, err := connect(t, addr, dialOpts...)
 	if err != nil {
 		return nil, err
 	}
-	t.closeLater(conn)
 	return paymentv1.NewPaymentServiceClient(conn), nil
+}
+
+// connect returns a connection that lasts as long as the turn.
+func connect(t *turn, addr string, dialOpts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	conn, err := grpc.NewClient(addr, append(dialOpts, grpc.WithTransportCredentials(insecure.NewCredentials()))...)
+	if err == nil {
+		t.closeLater(conn)
+	}
+	return conn, err
 }
 
 // charge returns a function that makes call i and checks its reply. Every side

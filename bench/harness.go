@@ -4,11 +4,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 )
 
 // A row is one piece of work, done by our side and by each peer.
@@ -70,7 +73,15 @@ type samples struct {
 }
 
 func (s samples) median(f figure) float64 {
-	sorted := slices.Sorted(slices.Values(s.values[f]))
+	return median(s.values[f])
+}
+
+// median is NaN if there are no values.
+func median(values []float64) float64 {
+	if len(values) == 0 {
+		return math.NaN()
+	}
+	sorted := slices.Sorted(slices.Values(values))
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
@@ -90,15 +101,27 @@ func (h *harness) compare(r row) ([]samples, error) {
 		all[i] = samples{side: s.name, values: map[figure][]float64{}}
 	}
 	rounds, limit := h.pace(r)
+	play := func(round, i int) error {
+		t := &turn{callers: r.callers, time: limit, parentDir: h.dir, samples: all[i]}
+		if i == 0 && h.cpuProfile != "" {
+			t.profile = &h.profile
+		}
+		if err := t.play(sides[i]); err != nil {
+			return fmt.Errorf("%s: %s: round %d: %w", r.name, sides[i].name, round+1, err)
+		}
+		return nil
+	}
+	if r.scene != nil && r.scene.together {
+		var turns errgroup.Group
+		for i := range sides {
+			turns.Go(func() error { return play(0, i) })
+		}
+		return all, turns.Wait()
+	}
 	for round := range rounds {
 		for place := range sides {
-			i := (round + place) % len(sides) // No side always goes first.
-			t := &turn{callers: r.callers, time: limit, parentDir: h.dir, samples: all[i]}
-			if i == 0 && h.cpuProfile != "" {
-				t.profile = &h.profile
-			}
-			if err := t.play(sides[i]); err != nil {
-				return nil, fmt.Errorf("%s: %s: round %d: %w", r.name, sides[i].name, round+1, err)
+			if err := play(round, (round+place)%len(sides)); err != nil { // No side always goes first.
+				return nil, err
 			}
 		}
 	}

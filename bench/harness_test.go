@@ -122,10 +122,10 @@ func TestFailedCheckFailsTheRun(t *testing.T) {
 func TestRowsPassTheirChecks(t *testing.T) {
 	// keyed-1m is keyed-1k with a size that takes too long here.
 	// The other rows on PostgreSQL differ from its first only in a number, and each server is slow to make.
-	small := slices.DeleteFunc(rows(), func(r row) bool {
+	small := slices.DeleteFunc(rows(time.Second), func(r row) bool {
 		return r.name == "keyed-1m" || strings.HasPrefix(r.name, "dedupe-postgres-") || r.scene != nil
 	})
-	small = append(small, burst(time.Millisecond), noisyNeighbour(50*time.Millisecond), hedging(100*time.Millisecond), herd(12))
+	small = append(small, burst(time.Millisecond), noisyNeighbour(50*time.Millisecond), hedging(100*time.Millisecond), herd(12), idleCost(time.Millisecond))
 	if err := run(testConfig(t, 1), small, io.Discard, io.Discard); err != nil {
 		t.Fatal(err)
 	}

@@ -7,6 +7,9 @@
 // To add a row, write a function that returns it in the file of its family, and list it in rows.
 // A brief row has fewer and shorter rounds, and stays out of the TSV and the chart.
 // A row with a scene is played once, whatever -rounds and -time say, and has a table of its own.
+//
+// The overload rows are data, in overload.go. Their servers are processes of their own, which
+// are this program run again: see child.go.
 package main
 
 import (
@@ -20,8 +23,8 @@ import (
 	"time"
 )
 
-func rows() []row {
-	return []row{
+func rows(creep time.Duration) []row {
+	return append([]row{
 		bucket(), keyed1k(), keyed1m(), redisLimitSpread(), redisLimitHot(),
 		dedupeMemory(), dedupeSQLite(), dedupeRedis(), dedupePostgres(), endToEnd(),
 
@@ -30,9 +33,9 @@ func rows() []row {
 		replayCost(), refusalCost(), retryCost(), telemetryCost(),
 
 		messageSizes(), storesAtScale(100_000, 4*time.Second),
-		overloadTenfold(), overloadHalving(), burst(time.Second), noisyNeighbour(3 * time.Second),
+		burst(time.Second), noisyNeighbour(3 * time.Second),
 		outage(3 * time.Second), hedging(4 * time.Second), herd(500), exampleLoad(5000),
-	}
+	}, overloadRows(creep)...)
 }
 
 type config struct {
@@ -46,6 +49,9 @@ type config struct {
 }
 
 func main() {
+	tameGoZero()
+	actAsChild()
+
 	var cfg config
 	flag.TextVar(&cfg.rows, "rows", regexp.MustCompile("."), "run only the rows whose name matches this `regexp`")
 	flag.IntVar(&cfg.rounds, "rounds", roundsToPublish, "turns of each side")
@@ -53,24 +59,28 @@ func main() {
 	flag.StringVar(&cfg.dir, "dir", "../.tmp", "`folder` for the stores' files; keep it on a real disk, where fsync has its cost")
 	flag.StringVar(&cfg.out, "out", "", "write the headline rows to this TSV `file`")
 	flag.StringVar(&cfg.cpuProfile, "cpuprofile", "", "write a CPU profile of our side's timed parts to this `file`")
-	publish := flag.Bool("publish", false, "rewrite the figures in docs/performance.md, and its chart; needs every row")
+	creep := flag.Duration("creep", 40*time.Second, "how long overload-creep stays 1% over capacity")
+	publishing := flag.Bool("publish", false, "rewrite the figures and charts of docs/performance.md and docs/overload.md; a page needs all its rows, or none")
 	flag.Parse()
-	if *publish {
+	if *publishing {
 		cfg.docs = "../docs"
 	}
 	if flag.NArg() > 0 {
 		fmt.Fprintf(os.Stderr, "bench: unexpected argument %q: choose rows with -rows\n", flag.Arg(0))
 		os.Exit(2)
 	}
-	if err := run(cfg, rows(), os.Stdout, os.Stderr); err != nil {
+	if *creep < time.Second {
+		fmt.Fprintln(os.Stderr, "bench: -creep must be at least 1s")
+		os.Exit(2)
+	}
+	if err := run(cfg, rows(*creep), os.Stdout, os.Stderr); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
 }
 
-func run(cfg config, rows []row, stdout, progress io.Writer) error {
-	all := len(rows)
-	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !cfg.rows.MatchString(r.name) })
+func run(cfg config, all []row, stdout, progress io.Writer) error {
+	rows := slices.DeleteFunc(slices.Clone(all), func(r row) bool { return !cfg.rows.MatchString(r.name) })
 	switch {
 	case len(rows) == 0:
 		return fmt.Errorf("-rows %q matches no row", &cfg.rows)
@@ -78,13 +88,9 @@ func run(cfg config, rows []row, stdout, progress io.Writer) error {
 		return errors.New("-rounds must be at least 1")
 	case cfg.time <= 0:
 		return errors.New("-time must be positive")
-	case cfg.docs != "" && len(rows) < all:
-		return errors.New("-publish rewrites every figure, so -rows must leave none out")
-	case cfg.docs != "" && cfg.rounds < roundsToPublish:
-		return fmt.Errorf("-publish needs at least %d rounds", roundsToPublish)
 	}
-	page := docsPage{cfg.docs}
-	if _, _, err := page.prose(); err != nil { // A bad page fails now, and not after the run.
+	pages, err := pagesToPublish(cfg, all) // A bad page fails now, and not after the run.
+	if err != nil {
 		return err
 	}
 	if err := os.MkdirAll(cfg.dir, 0o750); err != nil {
@@ -105,7 +111,7 @@ func run(cfg config, rows []row, stdout, progress io.Writer) error {
 	report := newReport(cfg, results)
 	return errors.Join(
 		report.writeText(stdout),
-		page.publish(report),
+		publish(cfg, pages, results),
 		save(cfg.out, func(w io.Writer) error { return writeTSV(w, report.headline) }),
 		save(cfg.cpuProfile, h.profile.write),
 	)

@@ -1,193 +1,253 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"math"
+	"runtime"
+	"slices"
 	"time"
-
-	"github.com/failsafe-go/failsafe-go/adaptivelimiter"
-	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
-
-	paymentv1 "github.com/grpcguard/grpcguard/gen/payment/v1"
-	"github.com/grpcguard/grpcguard/interceptors/concurrency"
-	"github.com/grpcguard/grpcguard/limiter"
 )
 
 const (
-	poolWorkers  = 8
-	poolService  = 20 * time.Millisecond
-	poolCapacity = int(poolWorkers * time.Second / poolService)
-	poolDeadline = time.Second
-	// sendSlack is how late a call may be sent and still count as offered.
-	sendSlack = 100 * time.Millisecond
+	usualWorkers  = 8
+	usualWork     = 20 * time.Millisecond
+	usualDeadline = time.Second
+	usualLength   = 12 * time.Second
+	usualSettle   = 4 * time.Second
 
-	offered       figure = "calls sent on time, %"
-	goodput       figure = "goodput, % of capacity"
-	tailWhole     figure = "p99 / unloaded, from the first call"
-	tailSettled   figure = "p99 / unloaded, after 2 s"
-	heapEarly     figure = "live heap at 5 s, MB"
-	heapLate      figure = "live heap at 14 s, MB"
-	afterHalving  figure = "s to 90% after it halves"
-	afterReturn   figure = "s to 90% after it returns"
-	goodputHalved figure = "goodput while halved, %"
+	goodput   figure = "goodput, % of capacity"
+	tailRatio figure = "p99 / unloaded"
 )
 
-// A guard returns a server's interceptor for one turn, or nil.
-type guard func(*turn) (grpc.UnaryServerInterceptor, error)
+var (
+	usualPool  = backend{Workers: usualWorkers}
+	usualPeers = []string{unguarded, failsafeGo}
+	onPool     = fmt.Sprintf("on %d workers of %v, with a deadline of %v", usualWorkers, usualWork, usualDeadline)
+)
 
-func overloadRow(name, about string, play func(*turn, guard) error, columns ...column) row {
-	with := func(g guard) func(*turn) error { return func(t *turn) error { return play(t, g) } }
-	about = fmt.Sprintf("%d calls/s on %d workers of %v, with a deadline of %v; %s", 10*poolCapacity, poolWorkers, poolService, poolDeadline, about)
-	return row{
-		name: name, scene: &scene{about: about, columns: append(columns, column{figure: offered})},
-		ours: with(adaptiveGuard),
-		peers: []side{
-			{"unguarded", with(func(*turn) (grpc.UnaryServerInterceptor, error) { return nil, nil })},
-			{"failsafe-go", with(failsafeGuard)},
+// overloadRows are in the order of the summary. The creep lasts as long as it is told.
+func overloadRows(creepFor time.Duration) (rows []row) {
+	for _, tr := range []trial{
+		busyCPU(300 * time.Microsecond), busyCPU(3 * time.Millisecond), busyCPU(30 * time.Millisecond), busyCPUFixed(),
+		sickMethod(), impatientCaller("same", mainMethod), impatientCaller("other", otherMethod),
+		loudNeighbour(), tenCallers(), priorities(), creep(creepFor),
+		tenfold(), halving(), shortBurst(), loadCurve(),
+	} {
+		rows = append(rows, tr.row())
+	}
+	return append(rows, idleCost(10*time.Second))
+}
+
+// served is the target that nearly all calls of a trial's first flow get their reply.
+func served(calls string) measure {
+	return measure{atLeast(figure(calls+" served, %"), 99).summedUpAs(calls, "%"), outcome.firstServed}
+}
+
+func busyCPU(work time.Duration) trial {
+	peers := usualPeers
+	if runtime.GOOS == "linux" { // Elsewhere go-zero reads no CPU usage, and never sheds.
+		peers = append(slices.Clone(peers), goZero)
+	}
+	return trial{
+		name:    fmt.Sprintf("cpu-%vms", work.Seconds()*1000),
+		topic:   "3 times what one core can do, with handlers of 0.3, 3 and 30 ms",
+		about:   fmt.Sprintf("handlers compute for %v on one core, and are offered 3 times their closed-loop throughput, with a deadline of %v", work, usualDeadline),
+		backend: backend{Burn: true}, peers: peers, inTurn: true,
+		flows:  []flow{{load: 3, work: work}},
+		length: 7 * time.Second, settle: 2 * time.Second,
+		measures: []measure{
+			{atLeast(goodput, 85).summedUpAs("goodput", "%"), outcome.goodput},
+			{atMost(tailMillis, 100).summedUpAs("p99", " ms"), outcome.tailMillis},
+			shown("p99 from the first call, ms", func(o outcome) float64 { return 1000 * o.all.tail(0) }),
+			shown("capacity, calls/s", func(o outcome) float64 { return o.rateOf(work) }),
 		},
 	}
 }
 
-func overloadTenfold() row {
-	const length = 15 * time.Second
-	return overloadRow("overload-tenfold", "the p99 is of replies within the deadline", func(t *turn, g guard) error {
-		p := newPool()
-		unloaded := newOpenLoop(poolCapacity/4, time.Second, poolDeadline)
-		bare, err := serve(t, p, nil, nil) // A server of its own, so that the guard starts cold.
-		if err != nil {
-			return err
-		}
-		if err := unloaded.run(chargeOnce(bare)); err != nil {
-			return err
-		}
-		heaps := make(chan float64, 2)
-		for _, at := range []time.Duration{5 * time.Second, 14 * time.Second} {
-			defer time.AfterFunc(at, func() { heaps <- liveHeap() / 1e6 }).Stop()
-		}
-		all, err := flood(t, g, p, length)
-		if err != nil {
-			return err
-		}
-		t.report(goodput, 100*utilization(all, 0, length, poolCapacity))
-		t.report(tailWhole, all.goodIn(0, length).quantile(0.99)/unloaded.shots.quantile(0.5))
-		t.report(tailSettled, all.goodIn(2*time.Second, length).quantile(0.99)/unloaded.shots.quantile(0.5))
-		t.report(heapEarly, <-heaps)
-		t.report(heapLate, <-heaps)
-		return nil
-	}, atLeast(goodput, 90), atMost(tailWhole, 3), atMost(tailSettled, 3), column{figure: heapEarly}, column{figure: heapLate})
+func busyCPUFixed() trial {
+	tr := busyCPU(3 * time.Millisecond)
+	tr.name, tr.guard, tr.peers = "cpu-fixed", fixedLimit, nil
+	tr.about += fmt.Sprintf("; the limit is fixed at %d", fixedMaxInFlight)
+	return tr
 }
 
-func overloadHalving() row {
+// sickMethod has one caller, so that fairness among callers can't stand in for isolation.
+func sickMethod() trial {
+	const rate, sickensAt, crawl = 100, 2 * time.Second, 2 * time.Second
+	return trial{
+		name: "sick-method", topic: "One method's dependency crawls",
+		about:   fmt.Sprintf("two methods each get %d calls/s %s; from %v the calls of one take %v", rate, onPool, sickensAt, crawl),
+		backend: usualPool, peers: usualPeers,
+		flows: []flow{
+			{rate: rate},
+			{method: otherMethod, rate: rate, until: sickensAt},
+			{method: otherMethod, rate: rate, from: sickensAt, work: crawl},
+		},
+		length: usualLength, settle: usualSettle,
+		measures: []measure{served("healthy calls")},
+	}
+}
+
+func impatientCaller(which, method string) trial {
+	impatient := flow{caller: "impatient", method: method, rate: 30, work: 2 * time.Second, deadline: 500 * time.Millisecond, from: time.Second}
+	patient := flow{caller: "patient", rate: 100}
+	return trial{
+		name: "impatient-" + which, topic: "A caller gives up on its slow calls, on the same method or another",
+		about: fmt.Sprintf("there is no bottleneck; one caller makes %v calls/s of %v, and another makes %v calls/s of %v on the %s method, with a deadline of %v",
+			patient.rate, usualWork, impatient.rate, impatient.work, which, impatient.deadline),
+		peers:  usualPeers,
+		flows:  []flow{patient, impatient},
+		length: usualLength, settle: usualSettle,
+		measures: []measure{served("others' calls")},
+	}
+}
+
+func loudNeighbour() trial {
+	return trial{
+		name: "loud-neighbour", topic: "One caller asks for 8 times the capacity, and a quiet one for a tenth",
+		about:   "a quiet caller asks for a tenth of the capacity, and from 1s a loud one for 8 times it, " + onPool,
+		backend: usualPool, peers: usualPeers,
+		flows:  []flow{{caller: "quiet", load: 0.1}, {caller: "loud", load: 8, from: time.Second}},
+		length: usualLength, settle: usualSettle,
+		measures: []measure{
+			served("quiet calls"),
+			{atMost("quiet calls: "+tailRatio, 4).summedUpAs("their p99", "×"), outcome.firstTailRatio},
+			shown(goodput, outcome.goodput),
+		},
+	}
+}
+
+// tenCallers ask for different amounts, so that a guard that sheds at random is not fair by accident.
+func tenCallers() trial {
+	const workers, longWork = 20, 10 * usualWork
+	flows := make([]flow, 10)
+	for i := range flows {
+		flows[i] = flow{caller: fmt.Sprint("caller-", i), load: 0.15 + 0.05*float64(i)}
+		if i%3 == 1 {
+			flows[i].work = longWork
+		}
+	}
+	return trial{
+		name: "ten-callers", topic: "Ten callers ask for more than their share, some with calls 10 times as long",
+		about: fmt.Sprintf("ten callers ask for 15%% to 60%% of %d workers each, with a deadline of %v; the calls of three take %v, and the rest %v",
+			workers, usualDeadline, longWork, usualWork),
+		backend: backend{Workers: workers}, peers: usualPeers,
+		flows:  flows,
+		length: 16 * time.Second, settle: usualSettle,
+		measures: []measure{
+			{atMost("furthest from an equal share of handler time, %", 15).summedUpAs("error in shares", "%"), outcome.unfairness},
+			shown(goodput, outcome.goodput),
+		},
+	}
+}
+
+// priorities has one caller and one method, so that only priority tells the flows apart.
+func priorities() trial {
+	return trial{
+		name: "priority", topic: "High priority asks for half the capacity, and low for 5 times it",
+		about:   "high-priority calls ask for half the capacity, and from 1s low ones for 5 times it, " + onPool,
+		backend: usualPool, peers: usualPeers,
+		flows:  []flow{{priority: "high", load: 0.5}, {priority: "low", load: 5, from: time.Second}},
+		length: usualLength, settle: usualSettle,
+		measures: []measure{served("high calls"), {atLeast(goodput, 90).summedUpAs("goodput", "%"), outcome.goodput}},
+	}
+}
+
+// creep has patient callers, since a short deadline would bound the latency with no guard's help.
+func creep(length time.Duration) trial {
+	return trial{
+		name: "creep", topic: fmt.Sprintf("1%% over capacity, for %v s", length.Seconds()),
+		about: fmt.Sprintf("1.01 times the capacity of %d workers of %v, so an unguarded queue grows by 10ms each second; -creep 10m plays a longer stretch",
+			usualWorkers, usualWork),
+		backend: usualPool, peers: usualPeers,
+		flows:    []flow{{load: 1.01, deadline: patience}},
+		length:   length,
+		measures: []measure{{atMost(tailRatio, 5).summedUpAs("p99", "×"), outcome.tailRatio}, shown(goodput, outcome.goodput)},
+	}
+}
+
+func tenfold() trial {
+	heap := func(i int) func(outcome) float64 { return func(o outcome) float64 { return o.heaps[i] / 1e6 } }
+	return trial{
+		name: "tenfold", topic: "10 times the capacity, from a cold start",
+		about:   "10 times the capacity from the first call, " + onPool,
+		backend: usualPool, peers: usualPeers, inTurn: true,
+		flows:  []flow{{load: 10}},
+		length: 15 * time.Second, heapAt: []time.Duration{5 * time.Second, 14 * time.Second},
+		measures: []measure{
+			{atLeast(goodput, 90).summedUpAs("goodput", "%"), outcome.goodput},
+			{atMost(tailRatio, 3).summedUpAs("p99", "×"), outcome.tailRatio},
+			shown(tailRatio+", after 2 s", func(o outcome) float64 { return o.all.tail(2*time.Second) / o.unloaded }),
+			shown("live heap at 5 s, MB", heap(0)),
+			shown("live heap at 14 s, MB", heap(1)),
+		},
+	}
+}
+
+// halving takes workers away with long calls that the guard does not see.
+func halving() trial {
 	const halves, returns, length = 6 * time.Second, 18 * time.Second, 30 * time.Second
-	return overloadRow("overload-halving", "half the workers are away from 6 s to 18 s", func(t *turn, g guard) error {
-		p := newPool()
-		defer time.AfterFunc(halves, func() { _ = p.occupy(context.Background(), poolWorkers/2, returns-halves) }).Stop()
-		all, err := flood(t, g, p, length)
-		if err != nil {
-			return err
-		}
-		t.report(afterHalving, recovery(all, halves, returns, poolCapacity/2))
-		t.report(afterReturn, recovery(all, returns, length, poolCapacity))
-		t.report(goodputHalved, 100*utilization(all, halves, returns, poolCapacity/2))
-		return nil
-	}, atMost(afterHalving, 10), atMost(afterReturn, 10), column{figure: goodputHalved})
-}
-
-// flood offers ten times the pool's capacity, and checks that it did.
-func flood(t *turn, g guard, p *pool, length time.Duration) (shots, error) {
-	intercept, err := g(t)
-	if err != nil {
-		return nil, err
-	}
-	client, err := serve(t, p, []grpc.ServerOption{grpc.UnaryInterceptor(intercept)}, nil)
-	if err != nil {
-		return nil, err
-	}
-	loop := newOpenLoop(10*poolCapacity, length, poolDeadline)
-	if err := loop.run(chargeOnce(client)); err != nil {
-		return nil, err
-	}
-	onTime := 100 * loop.shots.onTime(sendSlack)
-	if onTime < 95 {
-		return nil, fmt.Errorf("only %.0f%% of the calls were sent within %v of their time: the machine is too busy", onTime, sendSlack)
-	}
-	t.report(offered, onTime)
-	return loop.shots, nil
-}
-
-func chargeOnce(client paymentv1.PaymentServiceClient) func(context.Context) error {
-	return func(ctx context.Context) error {
-		_, err := client.Charge(ctx, &paymentv1.ChargeRequest{})
-		return err
+	return trial{
+		name: "halving", topic: "Under that load the capacity halves, and returns",
+		about:   fmt.Sprintf("10 times the capacity %s; half the workers are away from %v to %v", onPool, halves, returns),
+		backend: usualPool, peers: usualPeers,
+		flows:  []flow{{load: 10}, {bare: true, atOnce: usualWorkers / 2, from: halves, work: returns - halves, deadline: length}},
+		length: length,
+		measures: []measure{
+			{
+				atMost("s to 90% after it halves", 10).summedUpAs("90% goodput after", " s"),
+				func(o outcome) float64 { return o.recovery(halves, returns, 90.0/2) },
+			},
+			{
+				atMost("s to 90% after it returns", 10).summedUpAs("again after", " s"),
+				func(o outcome) float64 { return o.recovery(returns, length, 90) },
+			},
+			shown("goodput while halved, %", func(o outcome) float64 { return 2 * o.goodputIn(halves, returns) }),
+		},
 	}
 }
 
-func utilization(all shots, from, to time.Duration, capacity int) float64 {
-	return float64(len(all.goodIn(from, to))) / (to - from).Seconds() / float64(capacity)
-}
-
-// recovery returns the end of the first second after from in which goodput is
-// 90% of capacity, and after which it is so on average. It is infinite if there is none.
-func recovery(all shots, from, to time.Duration, capacity int) float64 {
-	for at := from; at+time.Second < to; at += time.Second {
-		if min(utilization(all, at, at+time.Second, capacity), utilization(all, at+time.Second, to, capacity)) >= 0.9 {
-			return (at + time.Second - from).Seconds()
-		}
+// shortBurst can be served in half its deadline, so a guard that sheds any of it is worse than none.
+func shortBurst() trial {
+	const calls, at = 150, 3 * time.Second
+	return trial{
+		name: "burst", topic: "A burst that the server can clear in time",
+		about:   fmt.Sprintf("a quarter of the capacity %s; at %v, %d more calls come at once", onPool, at, calls),
+		backend: usualPool, peers: usualPeers,
+		flows:    []flow{{atOnce: calls, from: at}, {load: 0.25}},
+		length:   at + usualDeadline,
+		measures: []measure{served("its calls")},
 	}
-	return math.Inf(1)
 }
 
-// pool serves each call with one of a fixed number of workers, in order. A call that has a worker keeps it to the end.
-type pool struct {
-	paymentv1.UnimplementedPaymentServiceServer
-	workers *semaphore.Weighted
+const (
+	curveName = "curve"
+
+	tailAtPeak figure = "p99 at the highest load, ms"
+)
+
+// curveLoads are the multiples of capacity in the chart.
+var curveLoads = []float64{0.5, 1, 1.5, 2, 3, 5, 10}
+
+func goodputAt(load float64) figure {
+	return figure(fmt.Sprintf("goodput at %v times capacity, %%", load))
 }
 
-func newPool() *pool { return &pool{workers: semaphore.NewWeighted(poolWorkers)} }
-
-func (p *pool) occupy(ctx context.Context, workers int64, d time.Duration) error {
-	if err := p.workers.Acquire(ctx, workers); err != nil {
-		return status.FromContextError(err).Err()
+// loadCurve is the chart's scene. It has no target, and no line in the summary.
+func loadCurve() trial {
+	const step, counted = 4 * time.Second, 2 * time.Second
+	tr := trial{
+		name:    curveName,
+		about:   fmt.Sprintf("the load rises every %v, %s; the last %v of each step count", step, onPool, counted),
+		backend: usualPool, peers: usualPeers,
 	}
-	defer p.workers.Release(workers)
-	time.Sleep(d)
-	return nil
-}
-
-func (p *pool) Charge(ctx context.Context, _ *paymentv1.ChargeRequest) (*paymentv1.ChargeResponse, error) {
-	return &paymentv1.ChargeResponse{}, p.occupy(ctx, 1, poolService)
-}
-
-func adaptiveGuard(t *turn) (grpc.UnaryServerInterceptor, error) {
-	limit, err := concurrency.New(concurrency.Config{Adaptive: true})
-	if err != nil {
-		return nil, err
+	for _, load := range curveLoads {
+		end := tr.length + step
+		tr.flows = append(tr.flows, flow{load: load, from: tr.length, until: end})
+		tr.measures = append(tr.measures, shown(goodputAt(load), func(o outcome) float64 { return o.goodputIn(end-counted, end) }))
+		tr.length = end
 	}
-	t.cleanup(func() error { limit.Close(); return nil })
-	return limit.UnaryServerInterceptor(), nil
-}
-
-// failsafeGuard has our ceiling, and otherwise defaults that know no more of the pool than ours do. It leaves
-// out the optional queue, which only adds latency under steady overload, and the executor, which only adds work.
-func failsafeGuard(*turn) (grpc.UnaryServerInterceptor, error) {
-	limit := adaptivelimiter.NewBuilder[any]().WithLimits(1, limiter.DefaultMaxInFlight, 20).Build()
-	refusal := status.Error(codes.Unavailable, adaptivelimiter.ErrExceeded.Error())
-	return func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
-		permit, ok := limit.TryAcquirePermit()
-		if !ok {
-			return nil, refusal
-		}
-		reply, err := handler(ctx, req)
-		if err != nil && errors.Is(ctx.Err(), context.Canceled) {
-			permit.Drop()
-		} else {
-			permit.Record()
-		}
-		return reply, err
-	}, nil
+	tr.measures = append(tr.measures, shown(tailAtPeak, func(o outcome) float64 {
+		return 1000 * o.all.tail(o.length-counted)
+	}))
+	return tr
 }

@@ -5,13 +5,12 @@ import (
 	"io"
 	"math"
 	"os"
+	"os/exec"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc"
 )
 
 func TestSceneIsPlayedOnceAndKeptOutOfTheTSV(t *testing.T) {
@@ -32,57 +31,103 @@ func TestSceneIsPlayedOnceAndKeptOutOfTheTSV(t *testing.T) {
 	}
 }
 
-// The second half of each run counts. With -v it prints both sides' figures.
-func TestSimulatedLoadBesideFailsafe(t *testing.T) {
-	for _, c := range []struct {
-		workers, rate int
-		service       time.Duration
-	}{{2, 1000, poolService}, {8, 4000, poolService}, {200, 2000, time.Second}, {1000, 400, time.Second / 4}} {
-		for side, g := range map[string]guard{"grpcguard": adaptiveGuard, "failsafe-go": failsafeGuard} {
-			synctest.Test(t, func(t *testing.T) {
-				intercept, err := g(&turn{})
-				if err != nil {
-					t.Fatal(err)
-				}
-				p := &pool{workers: semaphore.NewWeighted(int64(c.workers))}
-				handler := func(ctx context.Context, req any) (any, error) { return req, p.occupy(ctx, 1, c.service) }
-				length := max(time.Minute, 200*c.service)
-				loop := newOpenLoop(c.rate, length, 50*c.service)
-				if err := loop.run(func(ctx context.Context) error {
-					_, err := intercept(ctx, nil, &grpc.UnaryServerInfo{}, handler)
-					return err
-				}); err != nil {
-					t.Fatal(err)
-				}
-				possible := min(c.rate, c.workers*int(time.Second/c.service))
-				good := utilization(loop.shots, length/2, length, possible)
-				tail := loop.shots.goodIn(length/2, length).quantile(0.99) / c.service.Seconds()
-				t.Logf("%d calls/s on %d workers of %v, %s: goodput %.0f%%, p99 %.1f", c.rate, c.workers, c.service, side, 100*good, tail)
-				if side == "grpcguard" && (good < 0.9 || tail > 3) {
-					t.Error("want a goodput of 90% and a p99 within 3 times the unloaded")
-				}
-			})
-		}
-	}
-}
-
 func TestGoodputCountsOnlyRepliesWithinTheDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		loop, start := newOpenLoop(100, 10*time.Second, 50*time.Millisecond), time.Now()
-		if err := loop.run(func(context.Context) error {
+		const end = 10 * time.Second
+		loop, start := newOpenLoop(100, end, 50*time.Millisecond), time.Now()
+		if err := loop.runFrom(start, func(context.Context) (time.Duration, error) {
 			if time.Since(start) < 3*time.Second {
 				time.Sleep(60 * time.Millisecond)
 			}
-			return nil
+			return time.Second, nil
 		}); err != nil {
 			t.Fatal(err)
 		}
-		const end = 10 * time.Second
-		if got := utilization(loop.shots, 0, end, 100); got != 0.7 || loop.shots.onTime(0) != 1 {
-			t.Errorf("goodput is %v, want 0.7 with every call on time", got)
+		o := outcome{capacity: capacity{handlerTime: 100}, length: end, all: loop.shots, flows: []shots{loop.shots}}
+		if o.goodput() != 70 || o.firstServed() != 70 || o.all.onTime(0) != 1 {
+			t.Errorf("goodput is %v and %v are served, want 70 with every call on time", o.goodput(), o.firstServed())
 		}
-		if got, never := recovery(loop.shots, 0, end, 100), recovery(loop.shots, 0, end, 200); got != 4 || !math.IsInf(never, 1) {
+		if got, never := o.recovery(0, end, 90), o.recovery(0, end, 101); got != 4 || !math.IsInf(never, 1) {
 			t.Errorf("recovery took %v s and %v s", got, never)
 		}
 	})
+}
+
+func TestUnfairnessIsInHandlerTime(t *testing.T) {
+	short, long := shot{good: true, spent: time.Second}, shot{good: true, spent: 5 * time.Second}
+	refused := shot{spent: time.Hour}
+	o := outcome{length: time.Second, flows: []shots{{short, short, short, refused}, {long}}, all: shots{short, short, short, refused, long}}
+	if got := o.unfairness(); got != 25 {
+		t.Errorf("3 s and 5 s are %v%% from equal, want 25", got)
+	}
+}
+
+func TestPoolServesItsCapacity(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, start := newPool(4), time.Now()
+		var calls sync.WaitGroup
+		for range 40 {
+			calls.Go(func() { _, _ = p.work(t.Context(), time.Second) })
+		}
+		calls.Wait()
+		if took := time.Since(start); took != 10*time.Second {
+			t.Errorf("40 calls of 1s on 4 workers took %v", took)
+		}
+	})
+}
+
+// The load is too light to shed, and the deadline too long to miss.
+func TestEveryGuardServesALightLoad(t *testing.T) {
+	light := trial{
+		backend: usualPool, length: 100 * time.Millisecond, heapAt: []time.Duration{0},
+		flows: []flow{
+			{caller: "a", priority: "high", load: 0.125, deadline: patience},
+			{caller: "b", priority: "low", method: otherMethod, rate: 30, deadline: patience},
+			{bare: true, atOnce: 2, deadline: patience},
+		},
+	}
+	for guard := range guards {
+		t.Run(guard, func(t *testing.T) {
+			t.Parallel()
+			if err := (&turn{}).play(side{play: func(turn *turn) error {
+				o, err := light.play(turn, guard)
+				if good := o.all.good(); err == nil && (len(o.all) != 8 || len(good) != 8 || good[0].spent != usualWork || o.heaps[0] <= 0) {
+					t.Errorf("want 8 good calls and a heap, got %+v", o)
+				}
+				return err
+			}}); err != nil {
+				t.Fatal(err)
+			}
+		})
+	}
+}
+
+func TestServerOnOneCore(t *testing.T) {
+	before := allCores()
+	if before < 2 {
+		t.Skip("the server and its load need a CPU each")
+	}
+	tr := trial{backend: backend{Burn: true}, length: time.Millisecond, flows: []flow{{atOnce: 1, work: time.Millisecond, deadline: patience}}}
+	if err := (&turn{}).play(side{play: func(turn *turn) error {
+		o, err := tr.play(turn, unguarded)
+		if err == nil && (o.handlerTime <= 0 || o.all.good().spent() <= 0) {
+			t.Errorf("no work was measured: %+v", o)
+		}
+		return err
+	}}); err != nil {
+		t.Fatal(err)
+	}
+	if allCores() != before {
+		t.Errorf("the turn left %d cores of %d", allCores(), before)
+	}
+}
+
+func TestChildEndsWhenItsInputCloses(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, os.Args[0])
+	cmd.Env = append(os.Environ(), roleVariable+`={"Guard":"unguarded"}`)
+	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "127.0.0.1") {
+		t.Errorf("the child printed %q, and ended with %v", out, err)
+	}
 }

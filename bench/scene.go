@@ -1,27 +1,54 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"math"
+)
 
 // A scene is a row that is played once, for a time of its own, and printed as a table of its own.
 type scene struct {
-	about   string
-	columns []column
-	derive  func([]samples) // if set, adds the figures that compare one side with another
+	about    string
+	columns  []column
+	derive   func([]samples) // if set, adds the figures that compare one side with another
+	together bool            // the sides play at the same time
+	topic    string          // its line in the overload summary, which scenes may share; empty if it has none
 }
 
 // A column shows one figure of every side.
 type column struct {
 	figure figure
-	target string             // for our sides; empty if there is none
-	met    func(float64) bool // nil if there is none
+	// relation and bound are the target for our sides. The relation is empty if there is none.
+	relation relation
+	bound    float64
+	// label and unit name the target in the overload summary.
+	label, unit string
 }
+
+type relation string
+
+const (
+	noLess relation = ">="
+	noMore relation = "<="
+)
 
 func atLeast(f figure, bound float64) column {
-	return column{f, fmt.Sprint(">= ", bound), func(v float64) bool { return v >= bound }}
+	return column{figure: f, relation: noLess, bound: bound}
 }
 
-func atMost(f figure, bound float64) column {
-	return column{f, fmt.Sprint("<= ", bound), func(v float64) bool { return v <= bound }}
+func atMost(f figure, bound float64) column { return column{figure: f, relation: noMore, bound: bound} }
+
+// summedUpAs gives a target its words in the overload summary.
+func (c column) summedUpAs(label, unit string) column {
+	c.label, c.unit = label, unit
+	return c
+}
+
+// met is false of NaN, which stands for a figure that could not be taken.
+func (c column) met(v float64) bool {
+	if c.relation == noLess {
+		return v >= c.bound
+	}
+	return v <= c.bound
 }
 
 // sceneTable has a line for each figure, with the sides next to each other.
@@ -38,18 +65,21 @@ func sceneTable(r result) table {
 		line, met := []string{string(c.figure)}, true
 		for i, s := range r.sides {
 			v := s.median(c.figure)
-			if v >= 1000 {
+			switch {
+			case math.IsNaN(v):
+				line = append(line, "-")
+			case v >= 1000:
 				line = append(line, whole(v))
-			} else {
+			default:
 				line = append(line, fmt.Sprintf("%.2f", v))
 			}
-			if c.met != nil && (i == 0 || r.variants != nil) {
+			if i == 0 || r.variants != nil {
 				met = met && c.met(v)
 			}
 		}
 		verdict := ""
-		if c.met != nil {
-			verdict = c.target + ": " + verdictWord[met]
+		if c.relation != "" {
+			verdict = fmt.Sprintf("%s %v: %s", c.relation, c.bound, verdictWord[met])
 		}
 		t = append(t, append(line, verdict))
 	}

@@ -38,7 +38,10 @@ func burst(work time.Duration) row {
 				return err
 			}
 			good := 0
-			for _, err := range atOnce(calls, func(ctx context.Context, i int) error { return chargeOnce(client)(withKey(ctx, strconv.Itoa(i))) }) {
+			for _, err := range atOnce(calls, func(ctx context.Context, i int) error {
+				_, err := client.Charge(withKey(ctx, strconv.Itoa(i)), &paymentv1.ChargeRequest{})
+				return err
+			}) {
 				if err == nil {
 					good++
 				} else if err := refusedFor("OVERLOADED", err); err != nil {

@@ -48,6 +48,9 @@ func newReport(cfg config, results []result) (r report) {
 	add("Headline rows", r.headline)
 	add("Further rows", further)
 	r.sections = append(r.sections, scenes...)
+	if summary := summaryTable(results); summary != nil {
+		r.sections = append(r.sections, section{"Overload", summaryKey, []table{summary}})
+	}
 	return r
 }
 
@@ -76,19 +79,24 @@ func (r report) writeText(w io.Writer) error {
 	return aligned.Flush()
 }
 
-func (r report) markdown() string {
+func (r report) markdown(chartFile string) string {
 	var md strings.Builder
 	fmt.Fprintf(&md, "%s\n\n![Each headline row's throughput over its fastest peer's, and its target](%s)\n", machine(), chartFile)
 	for _, s := range r.sections {
 		fmt.Fprintf(&md, "\n### %s\n\n%s\n", s.title, s.about)
 		for _, t := range s.tables {
-			fmt.Fprintln(&md)
-			for i, line := range t {
-				fmt.Fprintf(&md, "| %s |\n", strings.Join(line, " | "))
-				if i == 0 {
-					fmt.Fprintf(&md, "|%s\n", strings.Repeat(" --- |", len(line)))
-				}
-			}
+			fmt.Fprintf(&md, "\n%s", t.markdown())
+		}
+	}
+	return md.String()
+}
+
+func (t table) markdown() string {
+	var md strings.Builder
+	for i, line := range t {
+		fmt.Fprintf(&md, "| %s |\n", strings.Join(line, " | "))
+		if i == 0 {
+			fmt.Fprintf(&md, "|%s\n", strings.Repeat(" --- |", len(line)))
 		}
 	}
 	return md.String()
