@@ -16,24 +16,32 @@ import (
 	"github.com/grpcguard/grpcguard/limiter"
 )
 
-// failsafeGuard is failsafe-go's prioritized limiter, set up as its guides to adaptive limiters and to
-// prioritization advise: queueing at 2 and 3 times the limit, a prioritizer that is calibrated each second,
-// a usage tracker, and each call's user and priority in its context. Its ceiling is raised to ours.
+// failsafeGuard is failsafe-go's prioritized limiter, set up as its guides advise: limiters that share one
+// prioritizer, queueing at 2 and 3 times the limit, scheduled calibration, a usage tracker, and each
+// call's user and priority in its context. As with our guard, each method has a limiter, with our ceiling.
+//
+// Two settings go beyond the guides, because it meets more targets with them. It is calibrated ten times a
+// second and not once, or it sheds calls of high priority. And a wait ends well within the usual deadline:
+// all calls of a lone user have one level, so the prioritizer refuses none, and the queue has no other bound.
+// A limiter with a prioritizer of its own has a shorter queue and a lower p99, but meets fewer targets.
 //
 // As failsafegrpc advises, a tap refuses calls before they are read. That package's own tap and
 // interceptor do not show the call's context to the limiter, so these take their place.
-//
-// Each method has its own limiter, as with our guard. Each also has its own prioritizer,
-// because a shared one would refuse a healthy method's calls for the queue of a sick one.
 func failsafeGuard() []grpc.ServerOption {
-	const usageWindow, maxUsers, initialLimit = time.Minute, 1000, 20
+	const (
+		usageWindow, maxUsers = time.Minute, 1000
+		calibrateEvery        = 100 * time.Millisecond
+		maxWait               = usualDeadline * 7 / 10
+		initialLimit          = 20 // its default
+	)
+	prioritizer := adaptivelimiter.NewPrioritizerBuilder().WithUsageTracker(priority.NewUsageTracker(usageWindow, maxUsers)).Build()
+	prioritizer.ScheduleCalibrations(context.Background(), calibrateEvery)
 	limits := map[string]adaptivelimiter.PriorityLimiter[any]{}
 	for _, name := range workMethods {
-		prioritizer := adaptivelimiter.NewPrioritizerBuilder().WithUsageTracker(priority.NewUsageTracker(usageWindow, maxUsers)).Build()
-		prioritizer.ScheduleCalibrations(context.Background(), time.Second)
 		limits[fullMethod(name)] = adaptivelimiter.NewBuilder[any]().
 			WithLimits(1, limiter.DefaultMaxInFlight, initialLimit).
 			WithQueueing(2, 3).
+			WithMaxWaitTime(maxWait).
 			BuildPrioritized(prioritizer)
 	}
 	priorities := map[string]priority.Priority{"low": priority.Low, "": priority.Medium, "high": priority.High}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/zeromicro/go-zero/core/breaker"
 	"github.com/zeromicro/go-zero/core/load"
 	"github.com/zeromicro/go-zero/core/logx"
 	"github.com/zeromicro/go-zero/core/proc"
@@ -18,8 +19,8 @@ import (
 
 const goZeroCPU figure = "go-zero's CPU signal, of 1000; it sheds from 900"
 
-// goZeroGuard is go-zero's adaptive shedder with its defaults, as a zrpc server runs it: ahead of a timeout.
-// zrpc keeps those interceptors internal, and links etcd and Kubernetes, so these two stand in for them.
+// goZeroGuard is go-zero's adaptive shedder as a zrpc server runs it by default: behind a breaker, and ahead of a timeout.
+// zrpc keeps those interceptors internal, and links etcd and Kubernetes, so these three stand in for them.
 func goZeroGuard() []grpc.ServerOption {
 	shedder := load.NewAdaptiveShedder()
 	refusal := status.Error(codes.ResourceExhausted, load.ErrServiceOverloaded.Error())
@@ -36,10 +37,23 @@ func goZeroGuard() []grpc.ServerOption {
 		}
 		return reply, err
 	}
-	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(shed, goZeroTimeout)}
+	return []grpc.ServerOption{grpc.ChainUnaryInterceptor(goZeroBreaker, shed, goZeroTimeout)}
 }
 
-// goZeroTimeout runs the handler on a goroutine of its own, which bears on how many calls the shedder sees in flight.
+// goZeroBreaker counts every error, since zrpc counts both that can occur here: refusals and timeouts.
+func goZeroBreaker(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+	err = breaker.DoCtx(ctx, info.FullMethod, func() (err error) {
+		reply, err = handler(ctx, req)
+		return err
+	})
+	if errors.Is(err, breaker.ErrServiceUnavailable) {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
+	return reply, err
+}
+
+// goZeroTimeout runs the handler on a goroutine of its own. Without that the shedder
+// sees too few calls in flight, and does no better than no guard.
 func goZeroTimeout(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	const zrpcDefault = 2 * time.Second
 	ctx, cancel := context.WithTimeout(ctx, zrpcDefault)

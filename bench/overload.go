@@ -87,9 +87,10 @@ func sickMethod() trial {
 	}
 }
 
+// impatientCaller makes over a third of all calls time out, which a guard could mistake for overload.
 func impatientCaller(which, method string) trial {
 	impatient := flow{caller: "impatient", method: method, rate: 30, work: 2 * time.Second, deadline: 500 * time.Millisecond, from: time.Second}
-	patient := flow{caller: "patient", rate: 100}
+	patient := flow{caller: "patient", rate: 50}
 	return trial{
 		name: "impatient-" + which, topic: "A caller gives up on its slow calls, on the same method or another",
 		about: fmt.Sprintf("there is no bottleneck; one caller makes %v calls/s of %v, and another makes %v calls/s of %v on the %s method, with a deadline of %v",
