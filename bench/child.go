@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"runtime"
 )
 
 // roleVariable is the environment variable that turns this program into a child. It holds a role, as JSON.
@@ -53,8 +52,8 @@ func (t *turn) startChild(r role, env ...string) (c child, err error) {
 	t.cleanup(func() error {
 		// An overloaded server has a long backlog, so it is not asked to finish.
 		_, _ = cmd.Process.Kill(), cmd.Wait()
-		// The calls to a server that has crashed look like refusals. Windows reports a kill as an exit.
-		if cmd.ProcessState.Exited() && runtime.GOOS != "windows" {
+		// The calls to a server that has crashed look like refusals.
+		if cmd.ProcessState.Exited() {
 			return fmt.Errorf("the child ended early: %v", cmd.ProcessState)
 		}
 		return nil
