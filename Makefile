@@ -67,7 +67,7 @@ cross: ## Build for macOS and Windows, without cgo
 servers: ## Install Redis and PostgreSQL for the tests, if they are missing
 	@scripts/install-servers redis-server initdb
 
-demo: ## Charge through duplicates, timeouts, a herd and a crash, then count the ledger
+demo: ## Charge through duplicates, timeouts, a herd, a loud neighbour and a crash, then count the ledger
 	GOBIN='$(BIN)' go install ./examples/payment-server ./examples/payment-client
 	@payment-client demo
 

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/grpcguard/grpcguard/examples/internal/defaults"
 	"github.com/grpcguard/grpcguard/examples/internal/urlarg"
 	"github.com/grpcguard/grpcguard/examples/serverproc"
 	"github.com/grpcguard/grpcguard/interceptors/retry"
@@ -34,6 +35,7 @@ type demo struct {
 
 func runDemo(ctx context.Context, args []string) (err error) {
 	d := demo{prefix: "demo-" + rand.Text() + "-"}
+	d.servers.APIKeys = defaults.Account + "=" + defaults.APIKey + ",loud=" + loudKey
 	flags := flag.NewFlagSet("payment-client demo", flag.ExitOnError)
 	flags.StringVar(&d.servers.Binary, "server", "payment-server", "the server's `program`")
 	flags.StringVar(&d.store, "store", "sqlite", "the server's -store; with memory, the crash ends in double charges")

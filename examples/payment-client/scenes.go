@@ -37,6 +37,11 @@ var scenes = []scene{
 		play:  (*demo).herd,
 	},
 	{
+		title: "A loud neighbour: one account asks for 8 times the capacity, and ours for a tenth.",
+		flags: []string{"-max-in-flight", "4", "-processor-delay", "200ms"}, // See neighbourCapacity.
+		play:  (*demo).neighbour,
+	},
+	{
 		title: "A crash: the server dies after it has taken the money, before it answers.",
 		flags: []string{"-processor-delay", "1m"},
 		play:  (*demo).crash,

@@ -100,12 +100,13 @@ func TestLoadFindsMissingCharges(t *testing.T) {
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	launch(t, []string{"PAYMENT_API_KEYS=other=key", "PAYMENT_API_KEY=key"}, "payment-client", "demo").exits(0,
-		"attempt 1: DeadlineExceeded", "answers 502.\n   attempt 1: Unavailable", "found 20 in the ledger", "123 orders, 123 charges", "exactly once")
+		"attempt 1: DeadlineExceeded", "answers 502.\n   attempt 1: Unavailable", "found 20 in the ledger", "all 8 of our orders",
+		"131 orders, 131 charges", "exactly once")
 }
 
 func TestDemoFailsOnDoubleCharges(t *testing.T) {
 	t.Parallel()
-	lacks(t, launch(t, nil, "payment-client", "demo", "-store", "memory").exits(1, "123 orders, 143 charges: 20 charged twice"), "exactly once")
+	lacks(t, launch(t, nil, "payment-client", "demo", "-store", "memory").exits(1, "131 orders, 151 charges: 20 charged twice"), "exactly once")
 }
 
 func TestLoadChecksTheLedgerWhenCallsAreShed(t *testing.T) {
