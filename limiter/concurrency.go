@@ -134,6 +134,9 @@ func (c *Concurrency) arrive(r request) (Permit, *waiter, error) {
 	waits := c.queue.Len() > 0 || !c.fits(r.weight)
 	if c.adaptive != nil {
 		c.adaptive.Arrive(r.weight, waits, r.arrived)
+		if c.adaptive.Delicate() {
+			r.key.Caller = "" // All callers give up the same share.
+		}
 	}
 	if !waits {
 		return c.grant(r, r.arrived), nil, nil

@@ -66,7 +66,7 @@ func (c *Concurrency) grant(r request, now time.Duration) Permit {
 	if c.adaptive != nil {
 		class := control.Class{Priority: r.key.Priority, Timeout: r.magnitude()}
 		if regular {
-			class.Caller = r.key.Caller
+			class.Caller = r.caller
 		}
 		p.ticket = c.adaptive.Start(class, c.flight.weight, now)
 	}

@@ -21,6 +21,7 @@ const (
 // request is a piece of work that asks for a permit. Its instants count from the limiter's epoch.
 type request struct {
 	key     fairqueue.Key
+	caller  string
 	weight  int
 	arrived time.Duration
 	since   time.Duration // when it began to wait, here or elsewhere
@@ -28,7 +29,7 @@ type request struct {
 }
 
 func (c *Concurrency) newRequest(work Work, deadline time.Time) request {
-	r := request{key: fairqueue.Key{Priority: int8(work.Priority.clamped()), Caller: work.Caller, Pool: work.Pool}, weight: work.Weight, arrived: c.now()}
+	r := request{key: fairqueue.Key{Priority: int8(work.Priority.clamped()), Caller: work.Caller, Pool: work.Pool}, caller: work.Caller, weight: work.Weight, arrived: c.now()}
 	if r.since = r.arrived; !work.Since.IsZero() {
 		r.since = work.Since.Sub(c.epoch)
 	}
@@ -128,7 +129,9 @@ func (c *Concurrency) dispatch(now time.Duration) {
 	}
 	for c.queue.Len() > 0 {
 		w := c.queue.Victim().Value
-		if c.queue.Len() <= c.maxQueue && (now >= c.overloadedUntil || !c.firm() || now-w.arrived <= c.shortWait()) {
+		// A caller who makes long calls gets its turns further apart, and needs a waiter ready for each.
+		stale := now < c.overloadedUntil && c.firm() && now-w.arrived > max(c.shortWait(), w.place.LastHold())
+		if !stale && c.queue.Len() <= c.maxQueue {
 			return
 		}
 		c.evict(w, now)

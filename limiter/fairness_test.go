@@ -59,7 +59,7 @@ func TestQuickCallsOfAQuietCallerDoNotDragTheLimitDown(t *testing.T) {
 
 func TestCallersShareHandlerTime(t *testing.T) {
 	for _, workers := range []int{4, 8, 50} {
-		for _, demand := range []float64{2, 8} {
+		for _, demand := range []float64{1.3, 2, 8} {
 			playLimits(t, fmt.Sprint(demand, "x ", workers), workers, func(s *scene) {
 				for i := range 10 {
 					f := s.add(flow{Work: Work{Caller: strconv.Itoa(i)}, service: typical})
@@ -68,7 +68,7 @@ func TestCallersShareHandlerTime(t *testing.T) {
 					}
 					f.offer(demand * float64(workers) / 10)
 				}
-				s.run(10 * time.Second)
+				s.run(20 * time.Second)
 				var total time.Duration
 				for _, f := range s.flows {
 					f.take()

@@ -10,6 +10,8 @@ const (
 
 	// margin is the least ratio of two latencies that means anything.
 	margin = 1.2
+	// hair is a ratio of two latencies that is as good as 1.
+	hair = 0.97
 	// rise is the ratio of two loads, or of two latencies, that counts as a step up.
 	rise = 1.5
 	// slowdown is a ratio of two latencies that needs explaining.
@@ -20,7 +22,9 @@ const (
 	// A test that may shed takes backlogRises, since one slower dependency can look like two. After a surge it takes surgeRises.
 	backlogRises, surgeRises = 3, 2
 	// brief is the latency, in seconds, of calls so quick that the queue holds most of those that a test keeps back.
-	brief = 0.8
+	brief = 0.5
+	// leastTest is a limit below which a test would take many latencies to gather its calls.
+	leastTest = 8
 	// testSpacing is the time between tests, over what one may shed. A backlog of grossBacklog seconds is tested regardless.
 	testSpacing, grossBacklog = 80, 10
 	// retestAfter is the number of rounds after which lost calls are tested again, though a cut did not save them.
@@ -53,17 +57,17 @@ type Controller struct {
 	firm           bool
 	phase          phase
 
-	unloaded Sample  // the last sample in which calls did not queue for a bottleneck, as far as is known
-	previous Sample  // while watching, the last that showed a change; after a cut, the one before it
-	rises    int     // while watching, how many times in a row latency has risen with the load
-	testedAt float64 // when a test that could shed last found nothing
-	slack    int     // while holding, how many rounds in a row the load has been below the limit
-	due      int     // the rounds until the next probe, or until lost calls may be tested again
+	unloaded  Sample  // the last sample in which calls did not queue for a bottleneck, as far as is known
+	previous  Sample  // while watching, the last that showed a change; after a cut, the one before it
+	rises     int     // while watching, how many times in a row latency has risen with the load
+	paidUntil float64 // the time that is used up by the price of tests
+	slack     int     // while holding, how many rounds in a row the load has been below the limit
+	due       int     // the rounds until the next probe, or until lost calls may be tested again
 }
 
 // NewController returns a controller whose limit stays from floor to ceiling.
 func NewController(floor, ceiling int) *Controller {
-	c := &Controller{floor: floor, ceiling: ceiling, testedAt: -testSpacing}
+	c := &Controller{floor: floor, ceiling: ceiling, paidUntil: -testSpacing}
 	c.open(StartLimit)
 	return c
 }
@@ -73,6 +77,11 @@ func (c *Controller) Limit() int { return c.limit }
 
 // Firm reports whether there is evidence of a bottleneck. Without it the limit may delay calls, but not shed them.
 func (c *Controller) Firm() bool { return c.firm }
+
+// Delicate reports that the limit is cut so gently that its effect would not show if the mix of calls changed too.
+func (c *Controller) Delicate() bool {
+	return c.phase == testing && float64(c.limit) > c.previous.Load*cut+1
+}
 
 // Update takes the next sample.
 func (c *Controller) Update(s Sample) {
@@ -110,7 +119,7 @@ func (c *Controller) open(limit float64) {
 func (c *Controller) watch(s Sample) {
 	d, overall := s.since(c.previous), s.since(c.unloaded)
 	slower := d.alike && d.slower()
-	ownSlowness := slower && d.latency > slowdown*d.load           // Less is getting done. A backlog alone does not do that.
+	ownSlowness := slower && d.latency > slowdown*rise*d.load      // Less is getting done. A backlog alone does not do that.
 	lossy := overall.lossy() && overall.load >= rise && c.due <= 0 // Deadlines cap latency, and so hide its rise.
 	switch {
 	case ownSlowness && !lossy && c.limit < c.ceiling && s.Slowest > brief:
@@ -124,7 +133,7 @@ func (c *Controller) watch(s Sample) {
 	}
 
 	c.due--
-	likelyCapacity := min(max(1/overall.latency, deepCut), cut)
+	likelyCapacity := min(max(1/overall.latency, deepCut, leastTest/s.Load), cut)
 	switch {
 	case lossy:
 		c.test(s, true, max(gentleCut*overall.useful, deepCut*min(c.unloaded.Load/s.Load, 1)))
@@ -144,8 +153,8 @@ func (c *Controller) watch(s Sample) {
 		c.accept(s)
 	case slower && d.load >= rise:
 		c.previous = s
-		if c.rises++; (s.Waited || c.rises > 1) && s.Slowest <= brief/2 || c.firm && c.rises >= surgeRises {
-			c.test(s, c.firm, likelyCapacity)
+		if c.rises++; (s.Waited || c.rises > 1) && s.testTime() <= brief || c.firm && c.rises >= surgeRises {
+			c.test(s, c.firm || c.rises > 1 && c.affords(s), likelyCapacity)
 		}
 	case c.firm && !s.Waited:
 		c.open(0)
@@ -169,10 +178,12 @@ func (c *Controller) surges(s Sample) bool {
 
 // affords reports whether a test is worth what it may shed. Work that slows steadily looks just like a backlog until then.
 func (c *Controller) affords(s Sample) bool {
-	// A test lasts until its slowest call has ended, and the queue holds most of the calls of a short one.
-	cost := s.Slowest * min(s.Slowest, 1)
-	return s.At-c.testedAt >= testSpacing*cost || s.latency()-c.unloaded.latency() >= grossBacklog
+	return s.At >= c.paidUntil+price(s) || s.At >= c.paidUntil+testSpacing && s.noise() < 0.25 || s.latency()-c.unloaded.latency() >= grossBacklog
 }
+
+// price is the seconds of serving that make up for a test which finds nothing.
+// The queue holds most of the calls that a test of under a second keeps back.
+func price(s Sample) float64 { return testSpacing * s.testTime() * min(s.testTime(), 1) }
 
 // test cuts the limit to a share of the sample's load.
 func (c *Controller) test(s Sample, firm bool, share float64) {
@@ -190,19 +201,24 @@ func (c *Controller) accept(s Sample) {
 // tested judges the first cut. Behind a bottleneck, latency falls with the load or fewer calls are lost.
 func (c *Controller) tested(s Sample) {
 	d, before := s.since(c.previous), c.previous
-	noBetter := d.latency > 1/margin
+	noBetter, wasLossy := d.latency > hair, before.since(c.unloaded).lossy()
 	switch {
-	case s.Partial && (!noBetter || before.since(c.unloaded).lossy()): // The calls that are running may yet tell.
+	case s.Partial && (!noBetter || wasLossy): // The calls that are running may yet tell.
 		return
-	case d.faster() || d.useful > rise:
+	case !s.Partial && d.fell(), d.useful > rise:
 		c.probed(s)
 		return
 	case noBetter:
 		c.rises = 0
 		c.accept(before)
+		if c.firm {
+			c.paidUntil = min(max(c.paidUntil, s.At-testSpacing)+price(before), s.At)
+		}
+	default: // It is not clear, so the next rise is tested too.
+		c.rises = min(c.rises, backlogRises-1)
 	}
-	if c.firm {
-		c.testedAt, c.due = s.At, retestAfter
+	if wasLossy {
+		c.due = retestAfter
 	}
 	c.open(growth * max(before.Load, float64(before.InFlight)))
 }
@@ -213,7 +229,7 @@ func (c *Controller) probed(s Sample) {
 		return
 	}
 	d, overall := s.since(c.previous), s.since(c.unloaded)
-	fell := d.faster() || d.latency < 1/rise // A small sample can't be sure even of a great change.
+	fell := d.fell() || d.latency < 1/rise && overall.latency > rise
 	asExpected := c.phase == checking && !overall.slower() && !overall.faster()
 	if overall.lossy() || d.useful > rise || !asExpected && fell && c.limit > c.floor {
 		c.previous = s
@@ -242,7 +258,7 @@ func (c *Controller) hold(s Sample) {
 		return
 	}
 	d := s.since(c.unloaded)
-	unloaded := d.latency < margin && !d.lossy()
+	unloaded := (d.latency < margin || !d.likely) && !d.lossy()
 	if !s.Waited || s.Load*margin < float64(c.limit) { // The limit was not what set the load.
 		if c.slack++; c.slack >= slackRounds && unloaded {
 			c.open(0)
@@ -256,7 +272,7 @@ func (c *Controller) hold(s Sample) {
 			c.unloaded = s
 		}
 		c.due = max(min(c.due, probeSoon), 1)
-		c.set(holding, true, max(s.Load*headroom/max(d.latency, 1), float64(c.limit+1)))
+		c.set(holding, true, max(s.Load*headroom/min(max(d.latency, 1), margin), float64(c.limit+1)))
 	case d.sure && d.latency > slowdown*headroom && !d.lossy(): // This may be slower work, and the bottleneck gone.
 		c.test(s, true, cut)
 	case c.due <= 0, d.sure && d.latency > slowdown, d.lossy():

@@ -6,8 +6,9 @@ import (
 )
 
 const (
-	// certainty is how many standard errors a change in latency must reach to be more than chance.
-	certainty = 3
+	// A change in latency of this many standard errors is more than chance. Likely is enough for
+	// one question, such as a test's. What is asked of every sample must be sure.
+	likelyErrors, sureErrors = 2, 3
 	// leastOverlap is the weight that two samples' common classes must have. Two samples of 16 calls have 8 at most.
 	leastOverlap = 3
 	// leastTimeShare is the share of the later sample's time that they must have taken.
@@ -70,6 +71,9 @@ func (s Sample) total() (all Tally) {
 // latency is the mean. It is never zero.
 func (s Sample) latency() float64 { return max(s.total().mean(), instant) }
 
+// testTime is about how long a test would take: until the slowest call has ended, at the load that there is now.
+func (s Sample) testTime() float64 { return s.Slowest * max(float64(s.InFlight)/s.Load, 1) }
+
 // instant stands in for a latency of zero, which a coarse clock can give.
 const instant = 1e-9
 
@@ -97,7 +101,7 @@ func (s Sample) blend(other Sample) Sample {
 // change is how a sample differs from an earlier one.
 type change struct {
 	load, latency, useful float64 // ratios; useful is that of the shares of calls that ended in time
-	sure                  bool    // The change in latency is more than chance.
+	likely, sure          bool    // The change in latency is more than chance.
 	// alike is set if the samples have enough classes in common. If not, latency compares their plain means.
 	alike bool
 }
@@ -124,7 +128,8 @@ func (s Sample) since(earlier Sample) change {
 		b.add(all, earlier.total())
 	}
 	c.latency = max(b.now, instant) / max(b.then, instant)
-	c.sure = math.Abs(b.now-b.then) > max(certainty*math.Sqrt(b.variance), instant)
+	errors := math.Abs(b.now-b.then) / max(math.Sqrt(b.variance), instant)
+	c.likely, c.sure = errors > likelyErrors, errors > sureErrors
 	return c
 }
 
@@ -142,6 +147,9 @@ func (b *basket) add(now, then Tally) float64 {
 // slower and faster report a change in latency that is both real and large enough to matter.
 func (c change) slower() bool { return c.sure && c.latency >= margin }
 func (c change) faster() bool { return c.sure && c.latency <= 1/margin }
+
+// fell reports that a cut lowered latency. It may do so only a little, if the queue sheds quick calls and keeps slow ones.
+func (c change) fell() bool { return c.likely && c.latency < 1/margin || c.sure && c.latency < hair }
 
 // lossy reports that many calls are lost which used to end in time.
 func (c change) lossy() bool { return c.useful < 1/rise }

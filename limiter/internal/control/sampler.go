@@ -9,11 +9,12 @@ const (
 	// A round follows callsPerNoise calls for each unit of noise, for an error of about 7%.
 	minRound, maxRound, callsPerNoise = 16, 3000, 200
 	// roundSpan caps a round under a firm limit at about this many latencies, so that a low limit can rise soon.
-	// A test, which may be shedding for nothing, takes testSpan.
-	roundSpan, testSpan = 24, 2
+	roundSpan = 24
+	// testSpan and maxTestRound are all the precision that a test waits for, since it may be shedding for nothing.
+	testSpan, maxTestRound = 4, 200
 	// noiseMemory is how much of the estimate of noise is left after a round that had less.
 	noiseMemory = 0.8
-	// lull is how long a firm limit lasts after a call has last met it.
+	// lull is how long a firm limit lasts after a call has last met it, beyond the time that calls take.
 	lull = 5 * time.Second
 )
 
@@ -48,7 +49,7 @@ type Ending struct {
 
 // Arrive notes a call that asks to run, and whether it has to wait.
 func (p *Sampler) Arrive(weight int, waits bool, now time.Duration) {
-	if now-p.metAt > lull && p.Firm() {
+	if p.Firm() && (now-p.metAt-lull).Seconds() > p.previous.Slowest {
 		p.open(0)
 	}
 	for _, r := range p.rounds {
@@ -84,7 +85,10 @@ func (p *Sampler) size(r *round) int {
 	precise := min(int(callsPerNoise*p.noise), maxRound)
 	switch {
 	case p.phase == testing:
-		precise = min(testSpan*p.Limit(), maxRound)
+		precise = min(precise, testSpan*p.Limit(), maxTestRound)
+		if p.previous.Slowest > brief {
+			precise = 0
+		}
 	case p.phase != watching:
 		precise = max(min(precise, roundSpan*p.Limit()), min(2*p.Limit(), maxRound))
 	case r.waited: // Calls are waiting for the verdict.

@@ -28,9 +28,10 @@ type Flow[T any] struct {
 	held int
 	// usage is the permit time that the flow has had. It breaks ties, which are the rule when there
 	// are few permits for each flow. Without it, whoever makes long calls would get more time.
-	usage   time.Duration
-	waiters list.List // of *Entry[T], oldest first
-	index   [2]int    // its place in each ranking, while it has waiters
+	usage    time.Duration
+	lastHold time.Duration
+	waiters  list.List // of *Entry[T], oldest first
+	index    [2]int    // its place in each ranking, while it has waiters
 }
 
 // Entry is a waiter's place in the queue.
@@ -41,6 +42,9 @@ type Entry[T any] struct {
 	arrival uint64
 	element *list.Element
 }
+
+// LastHold returns how long the waiter's flow held its last permit, or 0 if it has given none back.
+func (e *Entry[T]) LastHold() time.Duration { return e.flow.lastHold }
 
 // Queue is a fair queue. It is not safe for concurrent use.
 type Queue[T any] struct {
@@ -130,7 +134,7 @@ func (q *Queue[T]) Hold(key Key, weight int) (_ *Flow[T], regular bool) {
 
 // Free notes that a flow gave back permits, which it had held for the given time.
 func (q *Queue[T]) Free(f *Flow[T], weight int, held time.Duration) {
-	f.held -= weight
+	f.held, f.lastHold = f.held-weight, held
 	f.usage += held * time.Duration(weight)
 	q.changed(f)
 }
