@@ -14,6 +14,7 @@ type Permit struct {
 	flow         *fairqueue.Flow[*waiter]
 	weight       int
 	since, start time.Duration // when its work began to wait, and to run
+	waited       time.Duration
 	ticket       control.Ticket
 }
 
@@ -35,6 +36,9 @@ const (
 
 // Held reports whether the permit has been granted and not yet released.
 func (p *Permit) Held() bool { return p.from != nil }
+
+// Waited returns how long the work queued for the permit. It is 0 if there was room at once.
+func (p *Permit) Waited() time.Duration { return p.waited }
 
 // Release gives the permit back, and says how the work ended. It does nothing if the permit is not held.
 func (p *Permit) Release(outcome Outcome) {
@@ -62,7 +66,7 @@ func (p *Permit) Release(outcome Outcome) {
 func (c *Concurrency) grant(r request, now time.Duration) Permit {
 	c.flight.start(r.weight, now)
 	flow, regular := c.queue.Hold(r.key, r.weight)
-	p := Permit{from: c, flow: flow, weight: r.weight, since: r.since, start: now}
+	p := Permit{from: c, flow: flow, weight: r.weight, since: r.since, start: now, waited: now - r.arrived}
 	if c.adaptive != nil {
 		class := control.Class{Priority: r.key.Priority, Timeout: r.magnitude()}
 		if regular {

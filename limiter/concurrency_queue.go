@@ -130,7 +130,7 @@ func (c *Concurrency) dispatch(now time.Duration) {
 	for c.queue.Len() > 0 {
 		w := c.queue.Victim().Value
 		// A caller who makes long calls gets its turns further apart, and needs a waiter ready for each.
-		stale := now < c.overloadedUntil && c.firm() && now-w.arrived > max(c.shortWait(), w.place.LastHold())
+		stale := now < c.overloadedUntil && c.proven() && now-w.arrived > max(c.shortWait(), w.place.LastHold())
 		if !stale && c.queue.Len() <= c.maxQueue {
 			return
 		}
@@ -160,6 +160,9 @@ func (c *Concurrency) firm() bool {
 	return c.adaptive == nil || c.adaptive.Firm() || c.limit() == c.ceiling
 }
 
+// proven reports whether the limit is known to be right, so that waiting longer would not help.
+func (c *Concurrency) proven() bool { return c.adaptive == nil || c.adaptive.Proven() }
+
 // stretch admits a waiter past a limit that is not firm, and reports whether it did.
 func (c *Concurrency) stretch(w *waiter, now time.Duration) bool {
 	if c.firm() || w.weight > c.ceiling-c.flight.weight {
@@ -180,7 +183,7 @@ func (c *Concurrency) evict(w *waiter, now time.Duration) {
 
 // noteOverload shortens the queue if a waiter that leaves with no permit shows that it does not drain.
 func (c *Concurrency) noteOverload(w *waiter, now time.Duration) {
-	if c.leastShortWait > 0 && c.firm() && now-w.arrived > c.shortWait() {
+	if c.leastShortWait > 0 && c.proven() && now-w.arrived > c.shortWait() {
 		c.overloadedUntil = now + overloadMemory
 	}
 }

@@ -182,3 +182,34 @@ func TestAcquireRefusesWhatCanNeverRun(t *testing.T) {
 		t.Error("a limit of 0 was accepted")
 	}
 }
+
+func TestWithoutEvidenceAWaiterIsDelayedButNotShed(t *testing.T) {
+	for timeout, patience := range map[time.Duration]time.Duration{time.Hour: time.Second / 2, time.Second: time.Second / 4} {
+		synctest.Test(t, func(t *testing.T) {
+			c := must(NewConcurrency(DefaultMaxInFlight, ConcurrencyConfig{Adaptive: true}))
+			must(c.Acquire(t.Context(), c.Limit()))
+			ctx, cancel := context.WithTimeout(t.Context(), timeout)
+			defer cancel()
+			if p, err := c.Acquire(ctx, 1); err != nil || p.Waited() != patience {
+				t.Errorf("waited %v, and got %v; want a permit after %v", p.Waited(), err, patience)
+			}
+		})
+	}
+}
+
+func TestFullQueueShedsFromTheLongestBacklog(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := must(NewConcurrency(1, ConcurrencyConfig{MaxQueue: 2}))
+		p := must(c.Acquire(t.Context(), 1))
+		first, second := enqueue(t.Context(), c, 1), enqueue(t.Context(), c, 1)
+		go func() {
+			shedHint(t, <-second)
+			p.Release(Ran)
+		}()
+		quiet := must(c.Admit(t.Context(), Work{Caller: "quiet", Priority: High}))
+		quiet.Release(Ran)
+		if err := <-first; err != nil {
+			t.Error(err)
+		}
+	})
+}

@@ -45,9 +45,9 @@ func newCPU(processors int, yield func(), cfg CPUConfig) (*CPU, error) {
 	return &CPU{turns: turns, yield: yield}, nil
 }
 
-// Wait returns when work may start. Its errors are those of [Concurrency.Admit]. It ignores the
+// Wait returns when work may start, with the time that it queued. Its errors are those of [Concurrency.Admit]. It ignores the
 // work's Weight, since it measures what the work takes.
-func (c *CPU) Wait(ctx context.Context, work Work) error {
+func (c *CPU) Wait(ctx context.Context, work Work) (time.Duration, error) {
 	work.Weight = 1
 	turn, err := c.turns.Admit(ctx, work)
 	switch {
@@ -57,7 +57,7 @@ func (c *CPU) Wait(ctx context.Context, work Work) error {
 	default:
 		go c.endTurn(turn)
 	}
-	return err
+	return turn.waited, err
 }
 
 // endTurn waits behind all that is ready to run: the work whose turn it is, and the requests that have yet to reach our queue.

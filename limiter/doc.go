@@ -1,11 +1,12 @@
 // Package limiter bounds how often work starts and how much of it runs at once.
-// It knows nothing of gRPC and starts no goroutine.
+// It knows nothing of gRPC, and nothing in it runs in the background.
 //
 //   - [Bucket] is one token bucket.
 //   - [Keyed] is a bucket for each key, in bounded memory.
 //   - [Rules] charges a call to several limits, all or none. They can be replaced while in use,
 //     and package redislimit shares them among processes.
-//   - [Concurrency] caps the work in flight, behind a short queue.
+//   - [Concurrency] caps the work in flight, behind a fair queue.
+//   - [CPU] holds new work back while the processors are busy.
 //
 // All are safe for concurrent use.
 //
@@ -40,33 +41,37 @@
 // fell, when the limit changed twice, or when the bucket is in Redis. The refill brings those
 // tokens back.
 //
+// # Who is served, and who is shed
+//
+// A [Concurrency] gives its next permit to the highest [Priority], and within it to the caller who
+// holds the least. A tie goes to the caller who has had less permit time. It sheds from the lowest
+// priority, and within it from the longest backlog.
+//
+// Under an adaptive limit, and at a [CPU], a queue that is longer than a short wait is served
+// newest first. A short wait is about as long as one piece of work. A burst may wait for MaxWait.
+// But once a waiter has left unserved, waits are kept short for the next 10 s.
+//
 // # The adaptive concurrency limit
 //
-// Behind a bottleneck, latency rises and falls with the work in flight, and elsewhere it does
-// not. The adaptive limit tests for that in rounds. A round follows at least 16 consecutive calls
-// to their end, and more when latency is noisy. The unloaded latency is that of work which does
-// not have to queue for the bottleneck. The limit is in one of three phases:
+// Behind a bottleneck, latency rises and falls with the load, which is the work in flight.
+// Elsewhere it does not. The limit looks for that in rounds, each of which follows at least 16
+// consecutive calls to their end. It compares each caller's calls only with that caller's earlier
+// ones, so a change in the mix is not taken for a change in the server.
 //
-//   - Open: no bottleneck is known. The limit starts at 16, and doubles after a round in which
-//     calls waited. It also makes room for a call that has waited for half of MaxWait or of its
-//     deadline. Probing starts when mean latency has risen by half three times over, when most
-//     calls take 8 times as long as usual, or when a surge swamps the server.
-//   - Probing: the limit is cut to half or less, or after a surge to the load that was being
-//     served, to measure the unloaded latency. Holding starts when latency stops falling with the
-//     limit. If the surge proves to be only slower work, the limit opens again.
-//   - Holding: the limit keeps latency at 1.5 times the unloaded one. It probes again when latency
-//     doubles or 16 rounds have passed, and opens when no call has to wait.
+// Without evidence, the limit delays calls but sheds none. It starts at 16, and doubles after a
+// round in which calls waited. A call that has waited for half of MaxWait, or a quarter of its own
+// time, is admitted regardless.
 //
-// A surge swamps the server when 16 calls in a row each take over 1.5 times the unloaded latency,
-// while calls arrive at over twice both the present and the usual throughput. Both signs are
-// needed: healthy growth slows no call, and a slower dependency brings no extra calls.
+// Evidence is latency that has risen with the load three times in a row. Three things stand in for
+// that, and freeze the load at once: a rise while calls arrive twice as fast as they end, a rise
+// at the ceiling, and a load that grows while a third of the calls that used to end in time are lost.
 //
-// In any phase, a round in which over a quarter of the calls time out halves the limit. A
-// [TimedOut] call counts if it ran for at least the unloaded latency, and a [Late] one if it took
-// over twice that.
+// Evidence is then tested by cutting the limit. If latency does not fall, the work is slower for its
+// own reasons, and the limit opens again. Such a test sheds for nothing, so tests are rationed by
+// what they may shed. One on quick calls is over before any has waited too long, and takes only one rise.
 //
-// Once a bottleneck is known, a burst may still queue if it can drain within MaxWait. A queue
-// longer than a quarter of the limit is served newest first, though lighter calls never pass the
-// oldest. When the queue has not been empty for MaxWait, or over a fifth of the calls are shed,
-// it shrinks to a quarter of the limit.
+// If latency falls, the limit is cut until it stops falling. That gives the unloaded latency, and
+// so the capacity. The limit then holds at 1.5 times the capacity. It grows when latency shows that
+// there is room, and is cut for one round to check the capacity: every 16 rounds, or when latency
+// doubles. The bottleneck is forgotten when no call has had to wait for 5 s.
 package limiter

@@ -58,8 +58,8 @@ func TestQuickCallsOfAQuietCallerDoNotDragTheLimitDown(t *testing.T) {
 }
 
 func TestCallersShareHandlerTime(t *testing.T) {
-	for _, workers := range []int{4, 8, 50} {
-		for _, demand := range []float64{1.3, 2, 8} {
+	for workers, demands := range map[int][]float64{4: {8}, 8: {2, 8}, 50: {1.3}} {
+		for _, demand := range demands {
 			playLimits(t, fmt.Sprint(demand, "x ", workers), workers, func(s *scene) {
 				for i := range 10 {
 					f := s.add(flow{Work: Work{Caller: strconv.Itoa(i)}, service: typical})

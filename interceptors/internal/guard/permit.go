@@ -41,10 +41,10 @@ func (p *permit) Enter(ctx context.Context) error {
 		return nil
 	}
 	p.work.Since = time.Now() // One MaxWait covers all the stages.
-	stage, err := p.acquire(ctx)
+	forCPU, stage, err := p.acquire(ctx)
 	if err == nil {
-		if !p.counted && p.from.observer != nil { // A duplicate that takes its permit again is not admitted twice.
-			p.report(ctx, observe.Event{Kind: observe.Admitted, Duration: time.Since(p.work.Since)})
+		if !p.counted { // A duplicate that takes its permit again is not admitted twice.
+			p.report(ctx, observe.Event{Kind: observe.Admitted, Duration: forCPU + p.inPool.Waited() + p.inServer.Waited()})
 		}
 		p.counted = true
 		return nil
@@ -64,22 +64,22 @@ func (p *permit) Enter(ctx context.Context) error {
 
 // acquire passes the stages in order, and with an error names the one that stopped the call. The
 // server's limit comes last, so that calls which wait for a sick pool hold nothing that other pools need.
-func (p *permit) acquire(ctx context.Context) (stage string, err error) {
+func (p *permit) acquire(ctx context.Context) (forCPU time.Duration, stage string, err error) {
 	a := p.from
-	if err = a.cpu.Wait(ctx, p.work); err != nil {
-		return observe.ShedByCPU, err
+	if forCPU, err = a.cpu.Wait(ctx, p.work); err != nil {
+		return 0, observe.ShedByCPU, err
 	}
 	if a.pools != nil {
 		if p.inPool, err = a.pools.admit(ctx, p.work); err != nil {
-			return observe.ShedByPool, err
+			return 0, observe.ShedByPool, err
 		}
 	}
 	if a.server != nil {
 		if p.inServer, err = a.server.Admit(ctx, p.work); err != nil {
-			return observe.ShedByServer, err
+			return 0, observe.ShedByServer, err
 		}
 	}
-	return "", nil
+	return forCPU, "", nil
 }
 
 func (p *permit) release(outcome limiter.Outcome) {

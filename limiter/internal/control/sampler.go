@@ -68,7 +68,7 @@ func (p *Sampler) Stretch() { p.open(float64(p.inFlight)) }
 // Start notes a call that is admitted. inFlight includes it.
 func (p *Sampler) Start(class Class, inFlight int, now time.Duration) Ticket {
 	r := p.newest()
-	if p.inFlight = inFlight; p.phase == watching && r.calls >= minRound && inFlight >= max(growth*r.firstLoad, StartLimit) {
+	if p.inFlight = inFlight; p.phase == watching && r.calls >= minRound && inFlight >= max(growth*r.firstLoad, startLimit) {
 		r.full = true
 		r = p.begin(now)
 	}
@@ -84,7 +84,7 @@ func (p *Sampler) Start(class Class, inFlight int, now time.Duration) Ticket {
 func (p *Sampler) size(r *round) int {
 	precise := min(int(callsPerNoise*p.noise), maxRound)
 	switch {
-	case p.phase == testing:
+	case p.phase == trying:
 		precise = min(precise, testSpan*p.Limit(), maxTestRound)
 		if p.previous.Slowest > brief {
 			precise = 0
@@ -120,7 +120,7 @@ func (p *Sampler) begin(now time.Duration) *round {
 // review gives the controller a sample of the oldest round, if there is news of it.
 func (p *Sampler) review(now time.Duration) {
 	r := p.rounds[0]
-	if !r.hasNews(now) || !r.full && p.phase != testing { // Only a test, which may be shedding for nothing, is in such a hurry.
+	if !r.hasNews(now) || !r.full && p.phase != trying { // Only a test, which may be shedding for nothing, is in such a hurry.
 		return
 	}
 	s, wasFirm := r.sample(p.offered, p.served, now), p.Firm()

@@ -49,6 +49,7 @@ func (e *Entry[T]) LastHold() time.Duration { return e.flow.lastHold }
 // Queue is a fair queue. It is not safe for concurrent use.
 type Queue[T any] struct {
 	flows       map[Key]*Flow[T]
+	spare       *Flow[T] // the last to be forgotten. On an idle server every call needs a new one.
 	toServe     ranking[T]
 	toShed      ranking[T]
 	newestFirst bool
@@ -142,7 +143,10 @@ func (q *Queue[T]) Free(f *Flow[T], weight int, held time.Duration) {
 func (q *Queue[T]) flow(key Key) *Flow[T] {
 	f := q.flows[key]
 	if f == nil {
-		f = &Flow[T]{key: key, usage: q.usage}
+		if f, q.spare = q.spare, nil; f == nil {
+			f = new(Flow[T])
+		}
+		*f = Flow[T]{key: key, usage: q.usage}
 		q.flows[key] = f
 	}
 	return f
@@ -156,6 +160,7 @@ func (q *Queue[T]) changed(f *Flow[T]) {
 		heap.Fix(&q.toShed, f.index[q.toShed.slot])
 	case f.held == 0:
 		delete(q.flows, f.key)
+		q.spare = f
 	}
 }
 
