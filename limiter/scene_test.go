@@ -30,7 +30,8 @@ var shapes = map[string]shape{
 //
 // A scene plays out the same way every time. Goroutines that wake at one instant run in any order,
 // and one swap changes all that the limit learns afterwards. So a scene has no goroutine for each
-// call: it takes the steps of Concurrency.Admit itself, from one agenda.
+// call: it takes the steps of Concurrency.Admit itself, from one agenda. The race detector has
+// nothing to find in that and slows it tenfold, so the tests that play scenes are built without it.
 type scene struct {
 	*agenda
 	t          *testing.T
