@@ -26,7 +26,7 @@ type Config struct {
 	// MinInFlight is the floor of each pool's adaptive limit. Default: 1.
 	MinInFlight int
 	// MaxQueue is how many calls may wait for each pool, and how many for MaxInFlight. Negative means
-	// none. Default: four times the ceiling, of which an adaptive limit uses what can drain in time.
+	// none. Default: four times the ceiling.
 	MaxQueue int
 	// MaxWait is how long a call may wait in all before it is shed. Default: 1 s.
 	MaxWait time.Duration
