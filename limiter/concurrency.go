@@ -66,12 +66,14 @@ type Concurrency struct {
 	leastShortWait time.Duration
 	epoch          time.Time // Instants count from it.
 
-	mu              sync.Mutex
-	flight          flight
-	queue           *fairqueue.Queue[*waiter]
-	adaptive        *control.Sampler // nil if the limit is fixed
-	overloadedUntil time.Duration
-	closed          bool
+	mu                      sync.Mutex
+	flight                  flight
+	queue                   *fairqueue.Queue[*waiter]
+	queuedWeight            int
+	adaptive                *control.Sampler // nil if the limit is fixed
+	overloadedUntil         time.Duration    // Until then, waits are kept short.
+	queuedFrom, queuedUntil time.Duration    // the last stretch of time in which the queue was never empty
+	closed                  bool
 }
 
 // NewConcurrency returns a limiter that lets work of total weight limit run at once.
@@ -134,15 +136,15 @@ func (c *Concurrency) arrive(r request) (Permit, *waiter, error) {
 	waits := c.queue.Len() > 0 || !c.fits(r.weight)
 	if c.adaptive != nil {
 		c.adaptive.Arrive(r.weight, waits, r.arrived)
-		if c.adaptive.Delicate() {
-			r.key.Caller = "" // All callers give up the same share.
+		if c.adaptive.NeedsSameMix() {
+			r.key.Caller = "" // In one flow, every caller is held back in proportion.
 		}
 	}
 	if !waits {
 		return c.grant(r, r.arrived), nil, nil
 	}
 	w := &waiter{request: r, settled: make(chan struct{})}
-	w.place = c.queue.Push(r.key, w)
+	c.enqueue(w)
 	c.dispatch(r.arrived)
 	return Permit{}, w, nil
 }

@@ -51,7 +51,7 @@ func (f *flight) hold() time.Duration {
 	return f.meanHold
 }
 
-// hint gives a shed caller the next turn after those who are queued, and after those shed before it.
+// hint gives a shed caller the next turn after the weight that is queued, and after those shed before it.
 func (f *flight) hint(weight, queued, limit int, now time.Duration) time.Duration {
 	// Work that hangs never reports its time, but it stops admissions.
 	hold := max(f.hold(), now-f.startedAt, time.Millisecond)

@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"math/bits"
 	"time"
 
 	"github.com/grpcguard/grpcguard/limiter/internal/control"
@@ -54,7 +55,7 @@ func (p *Permit) Release(outcome Outcome) {
 	c.flight.end(p.weight, held, outcome != Skipped)
 	c.queue.Free(p.flow, p.weight, held)
 	if c.adaptive != nil {
-		if outcome == TimedOut { // Otherwise a wait in our queue, which leaves it less time, would seem to have made it faster.
+		if outcome == TimedOut { // It ran only for what our queue had left, so counting that alone would make a cut seem to speed it up.
 			held = now - p.since
 		}
 		ending := control.Ending{Weight: p.weight, Latency: held, Skipped: outcome == Skipped, Lost: outcome == TimedOut || outcome == Late}
@@ -66,13 +67,13 @@ func (p *Permit) Release(outcome Outcome) {
 func (c *Concurrency) grant(r request, now time.Duration) Permit {
 	c.flight.start(r.weight, now)
 	flow, regular := c.queue.Hold(r.key, r.weight)
-	p := Permit{from: c, flow: flow, weight: r.weight, since: r.since, start: now, waited: now - r.arrived}
+	p := Permit{from: c, flow: flow, weight: r.weight, since: r.since, start: now, waited: max(now-r.arrived, 0)}
 	if c.adaptive != nil {
-		class := control.Class{Priority: r.key.Priority, Timeout: r.magnitude()}
+		class := control.Class{Priority: r.key.Priority, TimeoutBits: int8(bits.Len64(uint64(r.timeout)))}
 		if regular {
 			class.Caller = r.caller
 		}
-		p.ticket = c.adaptive.Start(class, c.flight.weight, now)
+		p.ticket = c.adaptive.Start(class, r.weight, now)
 	}
 	return p
 }

@@ -2,7 +2,6 @@ package limiter
 
 import (
 	"context"
-	"math/bits"
 	"time"
 
 	"github.com/grpcguard/grpcguard/limiter/internal/fairqueue"
@@ -11,6 +10,9 @@ import (
 const (
 	// adaptiveShortWait is a wait too short to be worth a refusal, however quick the work.
 	adaptiveShortWait = 10 * time.Millisecond
+	// standingWaits is how many short waits long a queue may be and still be served in order, if it has
+	// not had to shed and drains in that share of MaxWait. Callers who each wait for their last answer keep up such a queue, and need not be shed.
+	standingWaits, standingShare = 4, 5
 	// overloadMemory is how long the queue stays short after it has last had to shed.
 	overloadMemory = 10 * time.Second
 	// waitShare and timeoutShare are the parts of MaxWait, and of its own time, for which a
@@ -39,9 +41,6 @@ func (c *Concurrency) newRequest(work Work, deadline time.Time) request {
 	return r
 }
 
-// magnitude tells apart timeouts that differ by a factor of two or more.
-func (r request) magnitude() int8 { return int8(bits.Len64(uint64(r.timeout))) }
-
 // waiter is a request in the queue. Once settled is closed, it has left with a permit or an error.
 type waiter struct {
 	request
@@ -51,10 +50,20 @@ type waiter struct {
 	err     error
 }
 
+func (c *Concurrency) enqueue(w *waiter) {
+	if c.queue.Len() == 0 {
+		if c.queuedFrom = w.arrived; w.arrived-c.queuedUntil > c.maxWait { // What comes after such a lull may be only a burst.
+			c.overloadedUntil = 0
+		}
+	}
+	w.place = c.queue.Push(w.key, w)
+	c.queuedWeight += w.weight
+}
+
 // wait blocks until a waiter has its answer.
 func (c *Concurrency) wait(ctx context.Context, w *waiter) (Permit, error) {
 	if c.adaptive != nil && c.sleep(ctx, w, c.patience(w)) {
-		c.remind(w)
+		c.endPatience(w)
 	}
 	if c.sleep(ctx, w, c.maxWait) || ctx.Err() != nil {
 		c.giveUp(w, ctx.Err())
@@ -91,13 +100,13 @@ func (c *Concurrency) sleep(ctx context.Context, w *waiter, d time.Duration) boo
 	return false
 }
 
-// remind admits a waiter whose patience has run out, unless the limit is firm.
-func (c *Concurrency) remind(w *waiter) {
+// endPatience admits a waiter whose patience has run out, unless the limit is firm.
+func (c *Concurrency) endPatience(w *waiter) {
 	now := c.now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if w.place != nil {
-		c.stretch(w, now)
+	if w.place != nil && c.stretch(w, now) {
+		c.dispatch(now)
 	}
 }
 
@@ -112,7 +121,7 @@ func (c *Concurrency) giveUp(w *waiter, left error) {
 	case left == nil:
 		c.evict(w, now)
 	default:
-		c.noteOverload(w, now)
+		c.noteOverload(now)
 		c.settle(w, Permit{}, left)
 	}
 	c.dispatch(now) // Those behind it may fit.
@@ -120,9 +129,11 @@ func (c *Concurrency) giveUp(w *waiter, left error) {
 
 // dispatch admits the waiters that fit, and sheds those that the queue can't keep.
 func (c *Concurrency) dispatch(now time.Duration) {
-	if c.queue.Len() > 0 {
-		c.order()
+	if c.queue.Len() == 0 {
+		return
 	}
+	c.queuedUntil = now
+	c.order(now)
 	for c.queue.Len() > 0 && c.fits(c.queue.Next().Value.weight) {
 		w := c.queue.Next().Value
 		c.settle(w, c.grant(w.request, now), nil)
@@ -138,17 +149,23 @@ func (c *Concurrency) dispatch(now time.Duration) {
 	}
 }
 
-// order serves a queue newest first while it is longer than a short wait. A burst drains as soon
-// either way. If the load lasts, those who have waited are shed, and those who are served are served promptly.
-func (c *Concurrency) order() {
+// order serves a long queue newest first. A burst drains as soon either way. If the load lasts,
+// those who have waited are shed, and those who are served are served promptly.
+func (c *Concurrency) order(now time.Duration) {
 	if c.leastShortWait == 0 {
 		return
 	}
 	long := c.shortWait()
-	if c.queue.NewestFirst() {
-		long /= 2 // so that the order does not change with every call
+	if now >= c.overloadedUntil {
+		long = max(long, min(long*standingWaits, c.maxWait/standingShare))
 	}
-	drain := float64(c.queue.Len()) * float64(c.flight.hold()) / float64(c.limit())
+	if timeout := c.queue.Victim().Value.timeout; timeout > 0 { // In order, each would be served with too little time left.
+		long = min(long, timeout/timeoutShare)
+	}
+	if c.queue.NewestFirst() {
+		long -= long / 4 // so that the order does not change with every call
+	}
+	drain := float64(c.queuedWeight) * float64(c.flight.hold()) / float64(c.limit())
 	c.queue.SetNewestFirst(drain > float64(long))
 }
 
@@ -176,20 +193,22 @@ func (c *Concurrency) stretch(w *waiter, now time.Duration) bool {
 // evict ends a wait that can't go on.
 func (c *Concurrency) evict(w *waiter, now time.Duration) {
 	if !c.stretch(w, now) {
-		c.noteOverload(w, now)
-		c.settle(w, Permit{}, &OverloadedError{c.flight.hint(w.weight, c.queue.Len()-1, c.limit(), now)})
+		c.noteOverload(now)
+		c.settle(w, Permit{}, &OverloadedError{c.flight.hint(w.weight, c.queuedWeight-w.weight, c.limit(), now)})
 	}
 }
 
-// noteOverload shortens the queue if a waiter that leaves with no permit shows that it does not drain.
-func (c *Concurrency) noteOverload(w *waiter, now time.Duration) {
-	if c.leastShortWait > 0 && c.proven() && now-w.arrived > c.shortWait() {
+// noteOverload is told of each waiter that leaves with no permit. That shortens the queue if it has
+// stood for MaxWait, and keeps it short if it is already.
+func (c *Concurrency) noteOverload(now time.Duration) {
+	if c.leastShortWait > 0 && c.proven() && (now-c.queuedFrom >= c.maxWait || now < c.overloadedUntil) {
 		c.overloadedUntil = now + overloadMemory
 	}
 }
 
 func (c *Concurrency) settle(w *waiter, permit Permit, err error) {
 	c.queue.Remove(w.place)
+	c.queuedWeight -= w.weight
 	w.place, w.permit, w.err = nil, permit, err
 	close(w.settled)
 }

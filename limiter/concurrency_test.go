@@ -213,3 +213,52 @@ func TestFullQueueShedsFromTheLongestBacklog(t *testing.T) {
 		}
 	})
 }
+
+// loop has callers each make one call after another for d, and counts each name's served and shed calls.
+func loop(c *Concurrency, work func(), d time.Duration, names ...string) (served, shed map[string]int) {
+	served, shed = map[string]int{}, map[string]int{}
+	var mu sync.Mutex
+	var callers sync.WaitGroup
+	start := time.Now()
+	for _, name := range names {
+		callers.Go(func() {
+			for ; time.Since(start) < d; time.Sleep(time.Microsecond) {
+				counts := shed
+				if p, err := c.Admit(context.Background(), Work{Caller: name}); err == nil {
+					work()
+					p.Release(Ran)
+					counts = served
+				}
+				mu.Lock()
+				counts[name]++
+				mu.Unlock()
+			}
+		})
+	}
+	callers.Wait()
+	return served, shed
+}
+
+func TestCallerWhoStaysIsNotStarvedByThoseWhoComeAndGo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := must(NewConcurrency(4, ConcurrencyConfig{}))
+		served, shed := loop(c, func() { time.Sleep(typical) }, 5*time.Second, "a", "b", "c", "d", "e", "f", "g", "h", "stays", "stays", "stays")
+		if served["stays"] < served["a"]*8/10 || len(shed) > 0 {
+			t.Errorf("served %v, and shed %v", served, shed)
+		}
+	})
+}
+
+func TestModestStandingQueueIsNotShed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, workers := must(NewConcurrency(DefaultMaxInFlight, ConcurrencyConfig{Adaptive: true})), make(chan struct{}, 10)
+		work := func() {
+			workers <- struct{}{}
+			time.Sleep(typical)
+			<-workers
+		}
+		if served, shed := loop(c, work, 10*time.Second, make([]string, 40)...); len(shed) > 0 {
+			t.Errorf("served %v, and shed %v", served, shed)
+		}
+	})
+}

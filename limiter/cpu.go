@@ -72,7 +72,7 @@ func (c *CPU) endTurn(turn Permit) {
 			return
 		case now-yielded < prompt:
 			return
-		case now-turn.start >= maxTurn: // Whatever keeps them busy shares them equally with new work.
+		case now-turn.start >= maxTurn: // Something else keeps them busy. New work now gets as long as that has had.
 			c.freeUntil.Store(int64(now + maxTurn))
 			return
 		}

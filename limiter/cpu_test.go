@@ -102,3 +102,19 @@ func TestCPUAdmitsAtOnceWhenIdleAndNotAfterClose(t *testing.T) {
 		}
 	})
 }
+
+func TestCPUQueuesBurstsThatDrainInTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cpu, p := newSimulatedCPU()
+		offerWork(cpu, p, Work{}, 3*time.Millisecond, 3, 2*time.Second)
+		for range 3 {
+			time.Sleep(3 * time.Second)
+			ctx, cancel := context.WithTimeout(t.Context(), 80*time.Millisecond)
+			time.AfterFunc(time.Millisecond, func() { _, _ = cpu.Wait(ctx, Work{Priority: Low}) }) // It leaves unserved.
+			if y := offerWork(cpu, p, Work{}, 3*time.Millisecond, 300, time.Millisecond); y.shed > 0 {
+				t.Errorf("%d of %d calls were shed", y.shed, y.calls())
+			}
+			cancel()
+		}
+	})
+}

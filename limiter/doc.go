@@ -1,5 +1,5 @@
 // Package limiter bounds how often work starts and how much of it runs at once.
-// It knows nothing of gRPC, and nothing in it runs in the background.
+// It knows nothing of gRPC.
 //
 //   - [Bucket] is one token bucket.
 //   - [Keyed] is a bucket for each key, in bounded memory.
@@ -47,9 +47,10 @@
 // holds the least. A tie goes to the caller who has had less permit time. It sheds from the lowest
 // priority, and within it from the longest backlog.
 //
-// Under an adaptive limit, and at a [CPU], a queue that is longer than a short wait is served
-// newest first. A short wait is about as long as one piece of work. A burst may wait for MaxWait.
-// But once a waiter has left unserved, waits are kept short for the next 10 s.
+// Under an adaptive limit, and at a [CPU], a long queue is served newest first. A burst may wait
+// for MaxWait. But once the queue has stood for that long and a waiter has left unserved, waits are
+// kept to about the length of one piece of work. That ends when none has been shed for 10 s, or
+// none has waited for MaxWait.
 //
 // # The adaptive concurrency limit
 //

@@ -183,7 +183,7 @@ func (f *flow) call() {
 		s.after(after, func() { do(); s.collect() })
 	}
 	if s.limit.adaptive != nil {
-		step(s.limit.patience(w), func() { s.limit.remind(w) })
+		step(s.limit.patience(w), func() { s.limit.endPatience(w) })
 	}
 	if r.timeout > 0 && r.timeout <= s.limit.maxWait {
 		step(r.timeout, func() { s.limit.giveUp(w, context.DeadlineExceeded) })

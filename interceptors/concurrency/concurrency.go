@@ -29,6 +29,7 @@ type Config struct {
 	// none. Default: four times the ceiling.
 	MaxQueue int
 	// MaxWait is how long a call may wait in all before it is shed. Default: 1 s.
+	// A shorter one, like MaxQueue, does not bind the wait for a processor.
 	MaxWait time.Duration
 	// MaxStreams is how many streams each caller may have open. Negative means no cap. Default: the
 	// greater of MaxInFlight and 100; limiter.DefaultMaxInFlight with Adaptive alone; no cap with neither.

@@ -15,6 +15,9 @@ import (
 	"github.com/grpcguard/grpcguard/observe"
 )
 
+// leastCPUWait overrides a shorter MaxWait. With no guard, a call would spend that time waiting in the scheduler.
+const leastCPUWait = time.Second
+
 // AdmissionConfig has the fields of concurrency.Config, which documents them and converts to it.
 type AdmissionConfig struct {
 	Adaptive            bool
@@ -78,7 +81,7 @@ func newAdmission(cfg AdmissionConfig, p *policy) (_ *admission, err error) {
 			return nil, err
 		}
 	}
-	if a.cpu, err = limiter.NewCPU(limiter.CPUConfig{MaxWait: cfg.MaxWait}); err != nil {
+	if a.cpu, err = limiter.NewCPU(limiter.CPUConfig{MaxWait: max(cfg.MaxWait, leastCPUWait)}); err != nil {
 		return nil, err
 	}
 	unwatch := func() {}

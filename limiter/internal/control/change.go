@@ -3,21 +3,21 @@ package control
 import "math"
 
 const (
-	// hair is a ratio of two latencies that is as good as 1, and margin the least that matters.
-	hair, margin = 0.97, 1.2
+	// noFall is a ratio of two latencies that is as good as 1, and margin the least that matters.
+	noFall, margin = 0.97, 1.2
 	// rise is the ratio of two loads, or of two latencies, that counts as a step up.
 	rise = 1.5
 	// A change in latency of this many standard errors is more than chance. Likely is enough for
 	// one question, such as a test's. What is asked of every sample must be sure.
 	likelyErrors, sureErrors = 2, 3
-	// leastOverlap is the weight that two samples' common classes must have. Two samples of 16 calls have 8 at most.
+	// leastOverlap is the weight, as basket.add gives it, that two samples' common classes must have: that of 6 calls in each.
 	leastOverlap = 3
 	// leastTimeShare is the share of the later sample's time that they must have taken.
 	leastTimeShare = 0.25
 	// leastUseful is the weight of useful calls below which their share means nothing.
 	leastUseful = 0.5
 	// implausible is the most that a change in the mix of calls adds to a backlog's effect on latency.
-	implausible = 3
+	implausible = 2
 )
 
 // change is how a sample differs from an earlier one.
@@ -93,7 +93,7 @@ func (c change) slower() bool { return c.sure && c.latency >= margin }
 func (c change) faster() bool { return c.sure && c.latency <= 1/margin }
 
 // fell reports that a cut lowered latency. It may do so only a little, if the queue sheds quick calls and keeps slow ones.
-func (c change) fell() bool { return c.likely && c.latency < 1/margin || c.sure && c.latency < hair }
+func (c change) fell() bool { return c.likely && c.latency < 1/margin || c.sure && c.latency < noFall }
 
 // lossy reports that many calls are lost which used to end in time.
 func (c change) lossy() bool { return c.useful < 1/rise }

@@ -14,7 +14,7 @@ const (
 type phase int
 
 const (
-	watching phase = iota // No bottleneck is known, and the limit follows demand.
+	watching phase = iota // No bottleneck is known. The limit follows demand, unless it is firm: then the load is frozen.
 	trying                // The limit is cut, to see whether latency falls with it.
 	probing               // It does, and the limit is cut to find the unloaded latency.
 	checking              // The limit is cut for one round, to see that the unloaded latency is still the same.
@@ -31,8 +31,9 @@ type Controller struct {
 	unloaded  Sample  // the last sample in which calls did not queue for a bottleneck, as far as is known
 	previous  Sample  // while watching, the last that showed a change; after a cut, the one before it
 	rises     int     // while watching, how many times in a row latency has risen with the load
-	paidUntil float64 // the time that is used up by the price of tests
-	due       int     // the rounds until the next check, or until lost calls may be tested again
+	paidUntil float64 // the instant until which the time served has gone to pay for tests: see price
+	retestIn  int     // while watching, the rounds until lost calls may be tested again
+	checkIn   int     // while holding, the rounds until the next check
 }
 
 // NewController returns a controller whose limit stays from floor to ceiling.
@@ -51,8 +52,8 @@ func (c *Controller) Firm() bool { return c.firm }
 // Proven reports whether a test has borne that evidence out.
 func (c *Controller) Proven() bool { return c.phase > trying }
 
-// Delicate reports that the limit is cut so gently that its effect would not show if the mix of calls changed too.
-func (c *Controller) Delicate() bool {
+// NeedsSameMix reports that the limit is cut so gently that its effect would not show if the mix of calls changed too.
+func (c *Controller) NeedsSameMix() bool {
 	return c.phase == trying && float64(c.limit) > c.previous.Load*cut+1
 }
 
@@ -84,9 +85,9 @@ func (c *Controller) set(p phase, firm bool, limit float64) {
 }
 
 // open gives up any test or bottleneck, and raises the limit to at least the one given.
-func (c *Controller) open(limit float64) {
+func (c *Controller) open(limit int) {
 	if c.phase == holding {
-		c.previous, c.rises, c.due = c.unloaded, 0, 0
+		c.previous, c.rises = c.unloaded, 0
 	}
-	c.set(watching, false, max(limit, float64(c.limit), startLimit))
+	c.set(watching, false, float64(max(limit, c.limit, startLimit)))
 }

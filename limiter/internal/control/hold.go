@@ -34,8 +34,8 @@ func (c *Controller) probed(s Sample) {
 	default:
 		c.unloaded = s.blend(c.previous)
 	}
-	if c.due = checkEvery; !asExpected || limit > margin*c.previous.Load {
-		c.due = checkSoon
+	if c.checkIn = checkEvery; !asExpected || limit > margin*c.previous.Load {
+		c.checkIn = checkSoon
 	}
 	c.set(holding, true, limit)
 }
@@ -46,14 +46,14 @@ func (c *Controller) hold(s Sample) {
 		return
 	}
 	d := s.since(c.unloaded)
-	switch c.due--; {
+	switch c.checkIn--; {
 	case (d.latency < margin || !d.likely) && !d.lossy():
 		if d.faster() {
 			c.unloaded = s
 		}
-		c.due = max(min(c.due, checkSoon), 1)
+		c.checkIn = max(min(c.checkIn, checkSoon), 1)
 		c.set(holding, true, max(s.Load*headroom/min(max(d.latency, 1), margin), float64(c.limit+1)))
-	case c.due <= 0 && s.Load*margin >= float64(c.limit), d.sure && d.latency > slowdown, d.lossy():
+	case c.checkIn <= 0 && s.Load*margin >= float64(c.limit), d.sure && d.latency > slowdown, d.lossy():
 		c.previous = s
 		c.set(checking, true, s.Load*cut)
 	}

@@ -5,6 +5,8 @@ import "time"
 const (
 	// straggler is the age, in mean latencies of their class, at which a round stops waiting for calls such as long polls.
 	straggler = 30
+	// leastHang is the age, in seconds, from which a call may be taken to hang, though none in its class has ended.
+	leastHang = 5
 	// lookAgain is by how much a round must age between two partial samples.
 	lookAgain = 1.1
 )
@@ -18,8 +20,8 @@ type round struct {
 	calls, running int
 	full           bool // It takes in no more calls.
 	waited         bool
-	firstLoad      int     // the weight in flight at its first admission
-	loads          float64 // and summed over all of them
+	firstRunning   int     // the calls in flight at its first admission
+	loads          float64 // the weight in flight, summed over its admissions
 	lastJoined     float64
 	slowest        float64
 	nextLook       float64
@@ -62,9 +64,6 @@ func (r *round) join(class Class, inFlight int, now time.Duration) Ticket {
 		g = &group{class: class}
 		r.classes[class] = g
 	}
-	if r.calls == 0 {
-		r.firstLoad = inFlight
-	}
 	start := r.clock(now)
 	g.running = g.running.plus(Tally{Calls: 1, Sum: start, Squares: start * start})
 	r.calls, r.running, r.loads, r.lastJoined = r.calls+1, r.running+1, r.loads+float64(inFlight), start
@@ -94,25 +93,28 @@ func (r *round) hasNews(now time.Duration) bool {
 	return r.full && r.running == 0 || r.calls >= minRound/2 && r.clock(now) > r.nextLook
 }
 
-// sample sums up the round, given the Sampler's counts. The calls that are running count with their ages.
-func (r *round) sample(offered, served int, now time.Duration) Sample {
+// sample sums up the round, given the Sampler's counts and the slowest call of an earlier round.
+// The calls that are running count with their ages.
+func (r *round) sample(offered, served int, wasSlowest float64, now time.Duration) Sample {
 	age := max(r.clock(now), instant)
 	r.nextLook = lookAgain * age
 	s := Sample{
 		Classes: make(map[Class]Tally, len(r.classes)), Load: r.loads / float64(r.calls), Waited: r.waited,
 		Served: float64(served-r.served) / age, Slowest: r.slowest, At: now.Seconds(), Partial: !r.full,
 	}
+	youngest := age - r.lastJoined
 	if r.running > 0 {
-		s.Slowest = max(s.Slowest, age-r.lastJoined)
+		s.Slowest = max(s.Slowest, youngest)
 	}
 	if early := r.marks[0]; early.at > 0 {
 		s.Offered = min(float64(early.offered)/early.at, float64(offered-r.offered-early.offered)/(age-early.at))
 	}
+	hang := r.slowest > 0 && youngest > max(straggler*max(r.slowest, wasSlowest), leastHang)
 	for class, g := range r.classes {
 		n, starts, squares := g.running.Calls, g.running.Sum, g.running.Squares
 		all := g.ended.plus(Tally{Calls: n, Sum: n*age - starts, Squares: n*age*age - 2*age*starts + squares})
 		s.Classes[class] = all
-		s.Partial = s.Partial || n > 0 && age-r.lastJoined <= straggler*all.mean()
+		s.Partial = s.Partial || n > 0 && youngest <= straggler*all.mean() && !hang
 	}
 	return s
 }

@@ -14,8 +14,8 @@ type Class struct {
 	Priority int8
 	// Caller is empty for the callers who have only one call under way, since most never come again.
 	Caller string
-	// Timeout is the order of magnitude of the time that the caller allows.
-	Timeout int8
+	// TimeoutBits is the length in bits of the time that the caller allows, which tells the impatient from the rest.
+	TimeoutBits int8
 }
 
 // Tally sums up some calls. Times are in seconds.

@@ -25,11 +25,11 @@ type Sampler struct {
 	*Controller
 	// rounds is never empty, and only the last takes in calls. There are several only while the
 	// load rises fast: each began when the load was twice that of the one before.
-	rounds          []*round
-	inFlight        int
-	offered, served int // the weight that has ever arrived, and that has ended in time
-	noise           float64
-	metAt           time.Duration // when a call last waited, or the limit became firm
+	rounds            []*round
+	inFlight, running int // the weight in flight, and the calls that make it up
+	offered, served   int // the weight that has ever arrived, and that has ended in time
+	noise             float64
+	waitedAt, movedAt time.Duration // when a call last waited, and when one last started or ended
 }
 
 // NewSampler returns a Sampler that feeds c.
@@ -49,57 +49,61 @@ type Ending struct {
 
 // Arrive notes a call that asks to run, and whether it has to wait.
 func (p *Sampler) Arrive(weight int, waits bool, now time.Duration) {
-	if p.Firm() && (now-p.metAt-lull).Seconds() > p.previous.Slowest {
-		p.open(0)
+	// Evidence goes stale if no call meets the limit, or if those that fill it hang.
+	if p.Firm() && (now-min(p.waitedAt, p.movedAt)-lull).Seconds() > p.previous.Slowest {
+		p.open(p.limit)
 	}
 	for _, r := range p.rounds {
 		r.mark(p.offered, now)
 		r.waited = r.waited || waits
 	}
 	if p.offered += weight; waits {
-		p.metAt = now
+		p.waitedAt = now
 		p.review(now)
 	}
 }
 
 // Stretch raises a limit that is not firm, since a call that could wait no longer has been admitted past it.
-func (p *Sampler) Stretch() { p.open(float64(p.inFlight)) }
+func (p *Sampler) Stretch() { p.open(p.inFlight) }
 
-// Start notes a call that is admitted. inFlight includes it.
-func (p *Sampler) Start(class Class, inFlight int, now time.Duration) Ticket {
+// Start notes a call that is admitted.
+func (p *Sampler) Start(class Class, weight int, now time.Duration) Ticket {
+	p.inFlight, p.running, p.movedAt = p.inFlight+weight, p.running+1, now
 	r := p.newest()
-	if p.inFlight = inFlight; p.phase == watching && r.calls >= minRound && inFlight >= max(growth*r.firstLoad, startLimit) {
+	if p.phase == watching && r.calls >= minRound && p.running >= max(growth*r.firstRunning, minRound) {
 		r.full = true
 		r = p.begin(now)
+	}
+	if r.calls == 0 {
+		r.firstRunning = p.running
 	}
 	if r.full = r.full || r.calls >= p.size(r); r.full {
 		return Ticket{}
 	}
-	t := r.join(class, inFlight, now)
+	t := r.join(class, p.inFlight, now)
 	r.full = r.calls >= p.size(r)
 	return t
 }
 
-// size is how many calls a round follows. Work may end in waves, so it takes in each permit at least once.
+// size is how many calls a round follows. Work may end in waves, so it takes in at least as many as were running.
 func (p *Sampler) size(r *round) int {
 	precise := min(int(callsPerNoise*p.noise), maxRound)
+	fit := int(min(float64(p.limit)*float64(p.running)/float64(p.inFlight), maxRound)) // the calls that the limit holds
 	switch {
-	case p.phase == trying:
-		precise = min(precise, testSpan*p.Limit(), maxTestRound)
-		if p.previous.Slowest > brief {
-			precise = 0
-		}
-	case p.phase != watching:
-		precise = max(min(precise, roundSpan*p.Limit()), min(2*p.Limit(), maxRound))
-	case r.waited: // Calls are waiting for the verdict.
+	case p.phase > trying:
+		precise = max(min(precise, roundSpan*fit), min(2*fit, maxRound))
+	case p.phase == trying && p.previous.Slowest <= briefCall:
+		precise = min(precise, testSpan*fit, maxTestRound)
+	case p.phase == trying, r.waited: // Calls are waiting for the verdict.
 		precise = 0
 	}
-	return max(precise, r.firstLoad, minRound)
+	return max(precise, r.firstRunning, minRound)
 }
 
 // End notes a call that has ended.
 func (p *Sampler) End(t Ticket, e Ending, now time.Duration) {
-	if p.inFlight -= e.Weight; e.Skipped {
+	p.inFlight, p.running, p.movedAt = p.inFlight-e.Weight, p.running-1, now
+	if e.Skipped {
 		p.offered -= e.Weight
 	} else if !e.Lost {
 		p.served += e.Weight
@@ -119,17 +123,18 @@ func (p *Sampler) begin(now time.Duration) *round {
 
 // review gives the controller a sample of the oldest round, if there is news of it.
 func (p *Sampler) review(now time.Duration) {
+	for len(p.rounds) > 1 && !p.rounds[0].full { // Too many of its calls were skipped, and it can take in no more.
+		p.rounds = slices.Delete(p.rounds, 0, 1)
+	}
 	r := p.rounds[0]
 	if !r.hasNews(now) || !r.full && p.phase != trying { // Only a test, which may be shedding for nothing, is in such a hurry.
 		return
 	}
-	s, wasFirm := r.sample(p.offered, p.served, now), p.Firm()
-	s.InFlight = p.inFlight
-	if len(p.rounds) > 1 && p.rounds[1].full && p.rounds[1].running == 0 { // Later calls have overtaken those that are left.
-		s.Partial = false
-	}
+	s, wasFirm := r.sample(p.offered, p.served, p.previous.Slowest, now), p.Firm()
+	overtaken := len(p.rounds) > 1 && p.rounds[1].full && p.rounds[1].running == 0
+	s.InFlight, s.Partial = p.inFlight, s.Partial && !overtaken
 	if p.Update(s); p.Firm() && !wasFirm {
-		p.metAt = now
+		p.waitedAt, p.movedAt = now, now
 	}
 	if s.Partial {
 		return

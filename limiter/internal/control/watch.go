@@ -7,16 +7,16 @@ const (
 	backlogRises, surgeRises = 3, 2
 	// surge is the demand, over the throughput, that a server which has slowed can't be expected to catch up with.
 	surge = 2
-	// brief is the latency, in seconds, of calls so quick that the queue holds most of those that a test keeps back.
-	brief = 0.5
+	// briefCall is the latency, in seconds, of calls so quick that the queue holds most of those that a test keeps back.
+	briefCall = 0.5
 	// leastTest is a limit below which a test would take many latencies to gather its calls.
 	leastTest = 8
 	// testSpacing is the time between tests, over the time for which one may shed.
 	testSpacing = 80
 	// grossBacklog is the rise in latency, in seconds, that is tested whatever the price.
 	grossBacklog = 10
-	// even is the noise of calls that all take about as long.
-	even = 0.25
+	// evenSpread is the most that a backlog leaves of the slowest call's latency over the mean, even if half the calls bypass it.
+	evenSpread = 3
 	// retestAfter is the number of rounds after which lost calls are tested again, though a cut did not save them.
 	retestAfter = 64
 )
@@ -25,7 +25,7 @@ const (
 func (c *Controller) watch(s Sample) {
 	d, overall := s.since(c.previous), s.since(c.unloaded)
 	// In three cases the rises will never come, or not in time. Then the load is frozen, and soon tested.
-	lossy := overall.lossy() && overall.load >= rise && c.due <= 0                // Deadlines cap the latency.
+	lossy := overall.lossy() && overall.load >= rise && c.retestIn <= 0           // Deadlines cap the latency.
 	capped := d.slower() && d.latency >= rise && s.Waited && c.limit == c.ceiling // The ceiling caps the load.
 	swamped := d.trend() == rising && d.latency >= rise && c.surges(s)            // The backlog would be huge by then.
 	if !c.firm && (lossy || capped || swamped) {
@@ -36,13 +36,13 @@ func (c *Controller) watch(s Sample) {
 		return
 	}
 
-	switch c.due--; d.trend() {
+	switch c.retestIn--; d.trend() {
 	case rising:
 		c.previous, c.rises = s, c.rises+1
 	case level:
 		c.rises = 0
 		c.accept(s)
-		c.open(0)
+		c.open(c.limit)
 	case otherWork:
 		c.accept(s)
 	case unclear:
@@ -55,14 +55,14 @@ func (c *Controller) watch(s Sample) {
 	switch {
 	case lossy:
 		c.test(s, true, max(gentleCut*overall.useful, deepCut*min(c.unloaded.Load/s.Load, 1)))
-	case c.firm && (s.Slowest <= brief || c.rises >= surgeRises || s.Load*margin > float64(c.limit)):
+	case c.firm && (s.Slowest <= briefCall || c.rises >= surgeRises || s.Load*margin > float64(c.limit)):
 		c.test(s, true, likelyCapacity)
 	case c.rises >= backlogRises && c.affords(s):
 		c.test(s, true, gentleCut)
-	case d.trend() == rising && s.Waited && s.testTime() <= brief:
+	case d.trend() == rising && s.Waited && s.testTime() <= briefCall:
 		c.test(s, c.rises > 1, likelyCapacity)
 	case s.Waited && !c.firm:
-		c.open(growth * min(float64(c.limit), growth*s.Load))
+		c.open(int(growth * min(float64(c.limit), growth*s.Load)))
 	}
 }
 
@@ -74,7 +74,7 @@ func (c *Controller) surges(s Sample) bool {
 // affords reports whether a test is worth what it may shed. Work that slows steadily looks just like a backlog until then.
 func (c *Controller) affords(s Sample) bool {
 	cost := price(s)
-	if s.noise() < even { // A backlog evens latencies out, so the test is likely to find one.
+	if s.Slowest < evenSpread*s.latency() { // A backlog evens latencies out, so the test is likely to find one.
 		cost = min(cost, testSpacing)
 	}
 	return s.At >= c.paidUntil+cost || s.latency()-c.unloaded.latency() >= grossBacklog
@@ -100,7 +100,7 @@ func (c *Controller) accept(s Sample) {
 // tested judges the first cut. Behind a bottleneck, latency falls with the load or fewer calls are lost.
 func (c *Controller) tested(s Sample) {
 	d, before := s.since(c.previous), c.previous
-	noBetter, wasLossy := d.latency > hair, before.since(c.unloaded).lossy()
+	noBetter, wasLossy := d.latency > noFall, before.since(c.unloaded).lossy()
 	restored := growth * max(before.Load, float64(before.InFlight))
 	switch {
 	case s.Partial && (!noBetter || wasLossy): // The calls that are running may yet tell.
@@ -114,9 +114,9 @@ func (c *Controller) tested(s Sample) {
 			c.paidUntil = min(max(c.paidUntil, s.At-testSpacing)+price(before), s.At)
 		}
 		if c.rises = 0; wasLossy {
-			c.due = retestAfter
+			c.retestIn = retestAfter
 		}
 		c.accept(before)
-		c.open(restored)
+		c.open(int(restored))
 	}
 }

@@ -55,7 +55,7 @@ type Queue[T any] struct {
 	newestFirst bool
 	length      int
 	arrivals    uint64
-	usage       time.Duration // that of the flow that was served last, from which a new flow starts
+	usage       time.Duration // What a new flow starts from. It stands still while the newest is first, so that new flows tie.
 }
 
 // New returns an empty queue that serves each flow in order of arrival.
@@ -128,7 +128,9 @@ func (q *Queue[T]) Hold(key Key, weight int) (_ *Flow[T], regular bool) {
 	f := q.flow(key)
 	regular = f.held > 0 || f.waiters.Len() > 1
 	f.held += weight
-	q.usage = f.usage
+	if q.usage = max(q.usage, f.usage); q.newestFirst {
+		q.usage = f.usage
+	}
 	q.changed(f)
 	return f, regular
 }
@@ -160,7 +162,9 @@ func (q *Queue[T]) changed(f *Flow[T]) {
 		heap.Fix(&q.toShed, f.index[q.toShed.slot])
 	case f.held == 0:
 		delete(q.flows, f.key)
-		q.spare = f
+		if q.spare = f; !q.newestFirst { // Otherwise callers who come and go would win every tie with one who stays.
+			q.usage = max(q.usage, f.usage)
+		}
 	}
 }
 
