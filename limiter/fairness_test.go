@@ -71,23 +71,43 @@ func TestCallersShareHandlerTime(t *testing.T) {
 					f.offer(demand * float64(workers) / 10)
 				}
 				s.run(20 * time.Second)
-				var total time.Duration
-				for _, f := range s.flows {
-					f.take()
-				}
-				s.run(time.Minute)
-				for _, f := range s.flows {
-					total += f.held
-				}
-				var worst float64
-				for _, f := range s.flows {
-					worst = max(worst, math.Abs(10*float64(f.held)/float64(total)-1))
-				}
-				if s.t.Logf("shares are within %.0f%%", 100*worst); worst > 0.15 {
-					s.t.Error("want them within 15%")
-				}
+				s.wantEqualShares(time.Minute)
 			})
 		}
+	}
+}
+
+// The mix of calls changes with every limit that is tried, from the first call on.
+func TestCallersShareHandlerTimeSoonAfterAColdStart(t *testing.T) {
+	playSeeds(t, "", 20, func(s *scene) {
+		for i := range 10 {
+			f := s.add(flow{Work: Work{Caller: strconv.Itoa(i)}, service: typical, timeout: time.Second})
+			if i%3 == 1 {
+				f.service *= 10
+			}
+			f.offer(float64(3 + i))
+		}
+		s.run(4 * time.Second)
+		s.wantEqualShares(12 * time.Second)
+	})
+}
+
+// wantEqualShares lets d pass, and wants each flow to have had its share of the handlers' time, within 15%.
+func (s *scene) wantEqualShares(d time.Duration) {
+	s.t.Helper()
+	for _, f := range s.flows {
+		f.take()
+	}
+	s.run(d)
+	var total, worst float64
+	for _, f := range s.flows {
+		total += float64(f.held)
+	}
+	for _, f := range s.flows {
+		worst = max(worst, math.Abs(float64(len(s.flows))*float64(f.held)/total-1))
+	}
+	if s.t.Logf("shares are within %.0f%%", 100*worst); worst > 0.15 {
+		s.t.Error("want them within 15%")
 	}
 }
 

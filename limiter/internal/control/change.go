@@ -41,19 +41,22 @@ func (s Sample) since(earlier Sample) change {
 		}
 	}
 	all := s.total()
-	c := change{load: s.Load / earlier.Load, useful: 1, alike: b.weight >= leastOverlap && time >= all.Sum*leastTimeShare}
+	c := change{load: s.Load / earlier.Load, useful: 1, alike: rounded(b.weight) >= leastOverlap && time >= all.Sum*leastTimeShare}
 	if c.alike && useful+wasUseful >= leastUseful {
-		c.useful = useful / max(wasUseful, instant)
+		c.useful = rounded(useful / max(wasUseful, instant))
 	}
 	if !c.alike {
 		b = basket{}
 		b.add(all, earlier.total())
 	}
-	c.latency = max(b.now, instant) / max(b.then, instant)
-	errors := math.Abs(b.now-b.then) / max(math.Sqrt(b.variance), instant)
+	c.latency = rounded(max(b.now, instant) / max(b.then, instant))
+	errors := rounded(math.Abs(b.now-b.then) / max(math.Sqrt(b.variance), instant))
 	c.likely, c.sure = errors > likelyErrors, errors > sureErrors
 	return c
 }
+
+// rounded drops the last digits of a sum over a map, which depend on the order and must not decide a tie.
+func rounded(x float64) float64 { return float64(float32(x)) }
 
 // basket is a weighted sum of mean latencies, now and then, and the variance of the difference.
 type basket struct{ weight, now, then, variance float64 }

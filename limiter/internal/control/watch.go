@@ -55,12 +55,12 @@ func (c *Controller) watch(s Sample) {
 	switch {
 	case lossy:
 		c.test(s, true, max(gentleCut*overall.useful, deepCut*min(c.unloaded.Load/s.Load, 1)))
-	case c.firm && (s.Slowest <= briefCall || c.rises >= surgeRises || s.Load*margin > float64(c.limit)):
+	case c.firm && (c.rises >= surgeRises || s.Load*margin > float64(c.limit)):
 		c.test(s, true, likelyCapacity)
 	case c.rises >= backlogRises && c.affords(s):
 		c.test(s, true, gentleCut)
 	case d.trend() == rising && s.Waited && s.testTime() <= briefCall:
-		c.test(s, c.rises > 1, likelyCapacity)
+		c.test(s, c.firm || c.rises > 1, likelyCapacity)
 	case s.Waited && !c.firm:
 		c.open(int(growth * min(float64(c.limit), growth*s.Load)))
 	}
