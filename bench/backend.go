@@ -31,6 +31,7 @@ func fullMethod(name string) string { return "/" + serviceName + "/" + name }
 type backend struct {
 	Workers int  // if set, each method has this many workers, and a call sleeps on one
 	Burn    bool // if set, a call computes, and the server has one core
+	Timed   bool // if set, a reply is the time that its handler took, with any wait for a worker
 }
 
 // A worker does one call's work, and returns how long it took without any wait for its turn.
@@ -99,7 +100,11 @@ func serveBackend(b backend, guard string) (guarded, bare string, err error) {
 	for _, name := range workMethods {
 		do := b.newWorker()
 		service.Methods = append(service.Methods, numberMethod(name, func(ctx context.Context, work int64) (int64, error) {
+			start := time.Now()
 			spent, err := do(ctx, time.Duration(work))
+			if b.Timed {
+				spent = time.Since(start)
+			}
 			return int64(spent), err
 		}))
 	}

@@ -40,7 +40,7 @@ func (o outcome) firstServed() float64 {
 // firstTailRatio is tailRatio for the first flow alone.
 func (o outcome) firstTailRatio() float64 { return o.flows[0].tail(o.settle) / o.unloaded }
 
-// unfairness is how far from an equal share of the good handler time the furthest flow is, as a percentage of that share.
+// unfairness is how far from an equal share of the time that good replies report the furthest flow is, as a percentage of that share.
 func (o outcome) unfairness() (worst float64) {
 	share := o.all.goodIn(o.settle, o.length).spent() / float64(len(o.flows))
 	for _, calls := range o.flows {

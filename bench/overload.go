@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"slices"
@@ -131,12 +132,22 @@ func tenCallers() trial {
 		name: "ten-callers", topic: "Ten callers ask for more than their share, some with calls 10 times as long",
 		about: fmt.Sprintf("ten callers ask for 15%% to 60%% of %d workers each, with a deadline of %v; the calls of three take %v, and the rest %v",
 			workers, usualDeadline, longWork, usualWork),
-		backend: backend{Workers: workers}, peers: usualPeers,
+		backend: backend{Workers: workers, Timed: true}, peers: usualPeers,
 		flows:  flows,
 		length: 16 * time.Second, settle: usualSettle,
 		measures: []measure{
 			{atMost("furthest from an equal share of handler time, %", 15).summedUpAs("error in shares", "%"), outcome.unfairness},
-			shown(goodput, outcome.goodput),
+			// The wait for a worker is a larger part of a short call, so equal handler time gives long calls more of the workers.
+			shown("the long calls' share of the workers' time, %", func(o outcome) float64 {
+				var long, all float64
+				for i, calls := range o.flows {
+					work := float64(len(calls.goodIn(o.settle, o.length))) * cmp.Or(flows[i].work, usualWork).Seconds()
+					if all += work; flows[i].work == longWork {
+						long += work
+					}
+				}
+				return 100 * long / all
+			}),
 		},
 	}
 }

@@ -2,6 +2,7 @@ package concurrency_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"testing"
 	"testing/synctest"
@@ -68,6 +69,26 @@ func TestClientsCannotChooseALabel(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantEvents(t, seen, observe.Admitted, "other", 0)
+	})
+}
+
+func TestMethodsThatNoProtoDescribesHaveTheirOwnPoolsUpToABound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seen := &observetest.Recorder{}
+		intercept := serve(t, concurrency.Config{Adaptive: true, Observer: seen}).limit.UnaryServerInterceptor()
+		limitAfter := func(methods int) float64 {
+			for i := range methods {
+				info := &grpc.UnaryServerInfo{FullMethod: fmt.Sprint("/made.Up/Name", i)}
+				if _, err := intercept(t.Context(), nil, info, func(context.Context, any) (any, error) { return nil, nil }); err != nil {
+					t.Fatal(err)
+				}
+			}
+			limit, _ := seen.Level(observe.ConcurrencyLimit)
+			return limit
+		}
+		if one, two, many := limitAfter(1), limitAfter(2), limitAfter(3000); two != 2*one || many != 1001*one {
+			t.Errorf("the pools' limits sum to %v, %v and %v", one, two, many)
+		}
 	})
 }
 

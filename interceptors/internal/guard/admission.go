@@ -132,8 +132,11 @@ func (a *admission) admit(c *Call) error {
 	if a == nil || exempt(c.fullMethod, a.limitInfrastructure) {
 		return nil
 	}
-	c.permit = &permit{from: a, ctx: c.ctx, method: c.method.Name, work: limiter.Work{
+	c.permit = &permit{from: a, ctx: c.ctx, method: c.method, work: limiter.Work{
 		Caller: c.account(), Priority: c.priority, Pool: c.method.PoolName(), Weight: max(c.policy.weights[c.method], 1),
 	}}
+	if c.method.Descriptor == nil { // Such methods share a label, but each needs its own limit.
+		c.permit.work.Pool = c.fullMethod
+	}
 	return c.permit.Enter(c.ctx)
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 	"github.com/grpcguard/grpcguard/internal/refusal"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
@@ -24,7 +25,7 @@ const (
 type permit struct {
 	from   *admission
 	ctx    context.Context // The call's.
-	method string
+	method *methods.Method
 	work   limiter.Work
 
 	inPool, inServer limiter.Permit // An admitted call holds one or both.
@@ -70,7 +71,7 @@ func (p *permit) acquire(ctx context.Context) (forCPU time.Duration, stage strin
 		return 0, observe.ShedByCPU, err
 	}
 	if a.pools != nil {
-		if p.inPool, err = a.pools.admit(ctx, p.work); err != nil {
+		if p.inPool, err = a.pools.admit(ctx, p.method, p.work); err != nil {
 			return 0, observe.ShedByPool, err
 		}
 	}
@@ -90,7 +91,7 @@ func (p *permit) release(outcome limiter.Outcome) {
 // report adds the call's labels to an event, and tells the Observer.
 func (p *permit) report(ctx context.Context, event observe.Event) {
 	if p.from.observer != nil {
-		event.Method, event.Pool, event.Priority = p.method, p.work.Pool, p.work.Priority.String()
+		event.Method, event.Pool, event.Priority = p.method.Name, p.method.PoolName(), p.work.Priority.String()
 		p.from.observer.Observe(ctx, event)
 	}
 }

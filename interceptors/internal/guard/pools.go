@@ -6,13 +6,17 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/grpcguard/grpcguard/interceptors/internal/methods"
 	"github.com/grpcguard/grpcguard/limiter"
 	"github.com/grpcguard/grpcguard/observe"
 )
 
-// pools holds an adaptive limit for each pool that has had a call. The names come from the
-// method table, never from a client, so that table bounds their number. Pools are kept by
-// name, outside the policy, so that what they have learned outlives a change of policy.
+// maxPools is the number of pools past which further methods that no proto describes share one.
+// A server gives a unary interceptor only the methods that it has registered, so none should get there.
+const maxPools = 1000
+
+// pools holds an adaptive limit for each pool that has had a call. Pools are kept by name,
+// outside the policy, so that what they have learned outlives a change of policy.
 type pools struct {
 	ceiling  int
 	config   limiter.ConcurrencyConfig
@@ -46,18 +50,23 @@ func newPools(cfg AdmissionConfig) (*pools, error) {
 }
 
 // admit is limiter.Concurrency.Admit in the work's pool.
-func (p *pools) admit(ctx context.Context, work limiter.Work) (_ limiter.Permit, err error) {
-	found, ok := (*p.byName.Load())[work.Pool]
+func (p *pools) admit(ctx context.Context, m *methods.Method, work limiter.Work) (_ limiter.Permit, err error) {
+	known := *p.byName.Load()
+	found, ok := known[work.Pool]
+	if !ok && len(known) >= maxPools {
+		work.Pool = m.PoolName()
+		found, ok = known[work.Pool]
+	}
 	if !ok {
-		if found, err = p.add(work.Pool); err != nil {
+		if found, err = p.add(work.Pool, m.PoolName()); err != nil {
 			return limiter.Permit{}, err
 		}
 	}
 	return found.limit.Admit(ctx, work)
 }
 
-// add creates a pool, unless another call just has.
-func (p *pools) add(name string) (pool, error) {
+// add creates a pool, unless another call just has. Its gauges go by label.
+func (p *pools) add(name, label string) (pool, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
@@ -73,7 +82,7 @@ func (p *pools) add(name string) (pool, error) {
 	}
 	added := pool{limit: limit, unwatch: func() {}}
 	if p.observer != nil {
-		watch := func(gauge observe.Gauge, read func() float64) func() { return p.observer.WatchPool(gauge, name, read) }
+		watch := func(gauge observe.Gauge, read func() float64) func() { return p.observer.WatchPool(gauge, label, read) }
 		added.unwatch = watchLevels(watch, func() levels { return levelsOf(limit) })
 	}
 	grown := maps.Clone(known)
