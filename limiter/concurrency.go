@@ -64,7 +64,9 @@ type Concurrency struct {
 	maxWait  time.Duration
 	// leastShortWait is the least that a short wait lasts: see shortWait. If it is 0, the queue never shortens.
 	leastShortWait time.Duration
-	epoch          time.Time // Instants count from it.
+	// shortBacklog, if set, is the most waiters that one flow has under lasting overload.
+	shortBacklog int
+	epoch        time.Time // Instants count from it.
 
 	mu                      sync.Mutex
 	flight                  flight
@@ -142,6 +144,9 @@ func (c *Concurrency) arrive(r request) (Permit, *waiter, error) {
 	}
 	if !waits {
 		return c.grant(r, r.arrived), nil, nil
+	}
+	if c.shortBacklog > 0 && r.arrived < c.overloadedUntil && c.queue.Backlog(r.key) >= c.shortBacklog {
+		return Permit{}, nil, c.shed(r.weight, c.queuedWeight, r.arrived)
 	}
 	w := &waiter{request: r, settled: make(chan struct{})}
 	c.enqueue(w)

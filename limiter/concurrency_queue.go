@@ -193,9 +193,14 @@ func (c *Concurrency) stretch(w *waiter, now time.Duration) bool {
 // evict ends a wait that can't go on.
 func (c *Concurrency) evict(w *waiter, now time.Duration) {
 	if !c.stretch(w, now) {
-		c.noteOverload(now)
-		c.settle(w, Permit{}, &OverloadedError{c.flight.hint(w.weight, c.queuedWeight-w.weight, c.limit(), now)})
+		c.settle(w, Permit{}, c.shed(w.weight, c.queuedWeight-w.weight, now))
 	}
+}
+
+// shed returns the refusal for work that has the given weight queued ahead of it.
+func (c *Concurrency) shed(weight, ahead int, now time.Duration) error {
+	c.noteOverload(now)
+	return &OverloadedError{c.flight.hint(weight, ahead, c.limit(), now)}
 }
 
 // noteOverload is told of each waiter that leaves with no permit. That shortens the queue if it has

@@ -64,6 +64,20 @@ func TestCPUKeepsTheSchedulersQueueShort(t *testing.T) {
 	}
 }
 
+func TestCPURefusesAFloodAtOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		cpu, p := newSimulatedCPU()
+		time.AfterFunc(1500*time.Millisecond, func() {
+			if queued := cpu.Queued(); queued == 0 || queued > cpuBacklog {
+				t.Errorf("%d calls wait", queued)
+			}
+		})
+		if y := offerWork(cpu, p, Work{}, time.Millisecond, 5, 2*time.Second); y.goodput(1, 2*time.Second) < 0.95 {
+			t.Errorf("the goodput is %.2f", y.goodput(1, 2*time.Second))
+		}
+	})
+}
+
 func TestCPUShedsWhoeverCausesTheOverload(t *testing.T) {
 	for name, spared := range map[string]Work{"a priority": {Priority: High}, "a caller": {Caller: "quiet"}, "a pool": {Pool: "other"}} {
 		synctest.Test(t, func(t *testing.T) {

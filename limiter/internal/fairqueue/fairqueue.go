@@ -75,6 +75,14 @@ func New[T any]() *Queue[T] {
 // Len returns the number of waiters.
 func (q *Queue[T]) Len() int { return q.length }
 
+// Backlog returns the number of waiters in one flow.
+func (q *Queue[T]) Backlog(key Key) int {
+	if f := q.flows[key]; f != nil {
+		return f.waiters.Len()
+	}
+	return 0
+}
+
 // Next returns the waiter whose turn it is. The queue must not be empty.
 func (q *Queue[T]) Next() *Entry[T] { return q.first(q.toServe.flows[0]) }
 
