@@ -51,8 +51,8 @@ func TestNeverWorseThanNoGuard(t *testing.T) {
 					f.service, f.shape = s.lasting(quickest, slowest), s.anyShape()
 				case "drift":
 					from, to := f.service, s.lasting(quickest, slowest)
-					for step := range time.Duration(100) {
-						s.after(length*step/100, func() { f.service = from + (to-from)*step/100 })
+					for step := range 100 {
+						s.after(length*time.Duration(step)/100, func() { f.service = from + (to-from)*time.Duration(step)/100 })
 					}
 				case "rate":
 					rates[i] = s.between(5, 300)

@@ -36,7 +36,7 @@ func TestAdaptiveHoldsOverload(t *testing.T) {
 		service time.Duration
 		shape   string
 		load    float64
-		spans   time.Duration // service times to settle, and again to measure
+		spans   int // service times to settle, and again to measure
 	}{
 		{2, 200 * time.Microsecond, "constant", 10, 1000},
 		{2, 2 * time.Second, "constant", 10, 1000},
@@ -51,8 +51,8 @@ func TestAdaptiveHoldsOverload(t *testing.T) {
 		play(t, fmt.Sprint(c.workers, c.service, " ", c.shape), 1, c.workers, func(s *scene) {
 			f := s.add(flow{service: c.service, shape: c.shape})
 			f.offer(c.load * float64(c.workers))
-			s.run(c.spans * c.service)
-			f.wantGoodput(c.spans*c.service, 3)
+			s.run(time.Duration(c.spans) * c.service)
+			f.wantGoodput(time.Duration(c.spans)*c.service, 3)
 			if inFlight, _ := s.limit.Load(); inFlight > 3*c.workers {
 				s.t.Errorf("%d in flight", inFlight)
 			}
@@ -67,8 +67,8 @@ func TestOnsetOfOverloadLeavesLittleBacklog(t *testing.T) {
 		service    time.Duration
 		shape      string
 		load       float64
-		spans      time.Duration // the overload's length, in service times
-		cold, warm float64       // the highest p99, over the unloaded one
+		spans      int     // the overload's length, in service times
+		cold, warm float64 // the highest p99, over the unloaded one
 	}{
 		{8, typical, "constant", 10, 750, 3.5, 3},
 		{8, typical, "constant", 3, 750, 4, 3},
@@ -85,7 +85,7 @@ func TestOnsetOfOverloadLeavesLittleBacklog(t *testing.T) {
 					s.run(100 * c.service)
 				}
 				f.offer(c.load * float64(c.workers))
-				f.wantGoodput(c.spans*c.service, tail)
+				f.wantGoodput(time.Duration(c.spans)*c.service, tail)
 			})
 		}
 	}

@@ -1,6 +1,9 @@
 package control
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 // steady is a round of 100 calls of one class, which all took the given time while others waited.
 func steady(load, latency float64) Sample {
@@ -45,7 +48,7 @@ var found = []step{
 	{steady(4, 0.02), holding, true, 12},
 }
 
-func after(first []step, rest ...step) []step { return append(first[:len(first):len(first)], rest...) }
+func after(first []step, rest ...step) []step { return slices.Concat(first, rest) }
 
 func TestController(t *testing.T) {
 	for name, steps := range map[string][]step{
