@@ -1,54 +1,16 @@
 package limiter
 
-import (
-	"context"
-	"time"
-
-	"github.com/grpcguard/grpcguard/limiter/internal/fairqueue"
-)
+import "time"
 
 const (
 	// adaptiveShortWait is a wait too short to be worth a refusal, however quick the work.
 	adaptiveShortWait = 10 * time.Millisecond
-	// standingWaits is how many short waits long a queue may be and still be served in order, if it has
-	// not had to shed and drains in that share of MaxWait. Callers who each wait for their last answer keep up such a queue, and need not be shed.
+	// A queue that has not had to shed is served in order if it drains within standingWaits short waits,
+	// and within MaxWait/standingShare. Callers who each wait for their last answer keep up such a queue.
 	standingWaits, standingShare = 4, 5
 	// overloadMemory is how long the queue stays short after it has last had to shed.
 	overloadMemory = 10 * time.Second
-	// waitShare and timeoutShare are the parts of MaxWait, and of its own time, for which a
-	// waiter lets an adaptive limit look for a bottleneck.
-	waitShare, timeoutShare = 2, 4
 )
-
-// request is a piece of work that asks for a permit. Its instants count from the limiter's epoch.
-type request struct {
-	key     fairqueue.Key
-	caller  string
-	weight  int
-	arrived time.Duration
-	since   time.Duration // when it began to wait, here or elsewhere
-	timeout time.Duration // the time from then until its deadline, or 0 if it has none
-}
-
-func (c *Concurrency) newRequest(work Work, deadline time.Time) request {
-	r := request{key: fairqueue.Key{Priority: int8(work.Priority.clamped()), Caller: work.Caller, Pool: work.Pool}, caller: work.Caller, weight: work.Weight, arrived: c.now()}
-	if r.since = r.arrived; !work.Since.IsZero() {
-		r.since = work.Since.Sub(c.epoch)
-	}
-	if !deadline.IsZero() {
-		r.timeout = max(deadline.Sub(c.epoch.Add(r.since)), 1)
-	}
-	return r
-}
-
-// waiter is a request in the queue. Once settled is closed, it has left with a permit or an error.
-type waiter struct {
-	request
-	place   *fairqueue.Entry[*waiter] // nil once it has left
-	settled chan struct{}
-	permit  Permit
-	err     error
-}
 
 func (c *Concurrency) enqueue(w *waiter) {
 	if c.queue.Len() == 0 {
@@ -58,73 +20,6 @@ func (c *Concurrency) enqueue(w *waiter) {
 	}
 	w.place = c.queue.Push(w.key, w)
 	c.queuedWeight += w.weight
-}
-
-// wait blocks until a waiter has its answer.
-func (c *Concurrency) wait(ctx context.Context, w *waiter) (Permit, error) {
-	if c.adaptive != nil && c.sleep(ctx, w, c.patience(w)) {
-		c.endPatience(w)
-	}
-	if c.sleep(ctx, w, c.maxWait) || ctx.Err() != nil {
-		c.giveUp(w, ctx.Err())
-	}
-	if err := ctx.Err(); err != nil { // It may have ended just as a permit came.
-		c.giveUp(w, err)
-		w.permit.Release(Skipped)
-		return Permit{}, err
-	}
-	return w.permit, w.err
-}
-
-// patience is how long a waiter is held back without evidence of a bottleneck.
-func (c *Concurrency) patience(w *waiter) time.Duration {
-	if w.timeout > 0 {
-		return min(c.maxWait/waitShare, w.timeout/timeoutShare)
-	}
-	return c.maxWait / waitShare
-}
-
-// sleep reports whether the waiter has come to wait for d in all, with no answer.
-func (c *Concurrency) sleep(ctx context.Context, w *waiter, d time.Duration) bool {
-	select {
-	case <-w.settled: // A refusal needs no timer.
-		return false
-	default:
-	}
-	select {
-	case <-w.settled:
-	case <-ctx.Done():
-	case <-time.After(d - (c.now() - w.since)):
-		return true
-	}
-	return false
-}
-
-// endPatience admits a waiter whose patience has run out, unless the limit is firm.
-func (c *Concurrency) endPatience(w *waiter) {
-	now := c.now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if w.place != nil && c.stretch(w, now) {
-		c.dispatch(now)
-	}
-}
-
-// giveUp settles a waiter that has waited for MaxWait, or whose caller has left for the given reason.
-func (c *Concurrency) giveUp(w *waiter, left error) {
-	now := c.now()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case w.place == nil:
-		return
-	case left == nil:
-		c.evict(w, now)
-	default:
-		c.noteOverload(now)
-		c.settle(w, Permit{}, left)
-	}
-	c.dispatch(now) // Those behind it may fit.
 }
 
 // dispatch admits the waiters that fit, and sheds those that the queue can't keep.
