@@ -29,6 +29,18 @@ func (f *flow) wantServed(tail float64) {
 	}
 }
 
+// wantCapacityUsed wants the flows together to have kept the workers 90% busy over the last d.
+func (s *scene) wantCapacityUsed(d time.Duration) {
+	s.t.Helper()
+	var used float64
+	for _, f := range s.flows {
+		used += f.goodput(s.dependency.workers, d)
+	}
+	if used < 0.9 {
+		s.t.Errorf("%.2f of the capacity was used", used)
+	}
+}
+
 func TestLoudNeighbourIsTheOneWhoIsShed(t *testing.T) {
 	for _, shape := range []string{"constant", "exponential"} {
 		playLimits(t, shape, 8, func(s *scene) {
@@ -38,9 +50,7 @@ func TestLoudNeighbourIsTheOneWhoIsShed(t *testing.T) {
 			loud.offer(64)
 			s.run(30 * time.Second)
 			quiet.wantServed(4)
-			if used := quiet.goodput(8, 30*time.Second) + loud.goodput(8, 30*time.Second); used < 0.9 {
-				s.t.Errorf("%.2f of the capacity was used", used)
-			}
+			s.wantCapacityUsed(30 * time.Second)
 		})
 	}
 }
@@ -120,9 +130,7 @@ func TestHighPriorityIsServedFirst(t *testing.T) {
 			low.offer(40)
 			s.run(30 * time.Second)
 			high.wantServed(5)
-			if used := high.goodput(8, 30*time.Second) + low.goodput(8, 30*time.Second); used < 0.9 {
-				s.t.Errorf("%.2f of the capacity was used", used)
-			}
+			s.wantCapacityUsed(30 * time.Second)
 		})
 	}
 }

@@ -41,11 +41,9 @@ func newPools(cfg AdmissionConfig) (*pools, error) {
 	p.byName.Store(&map[string]pool{})
 
 	// A bad setting must fail at start-up, and not at a pool's first call.
-	trial, err := limiter.NewConcurrency(p.ceiling, p.config)
-	if err != nil {
+	if _, err := limiter.NewConcurrency(p.ceiling, p.config); err != nil {
 		return nil, err
 	}
-	trial.Close()
 	return p, nil
 }
 

@@ -84,6 +84,12 @@ func (c *Controller) set(p phase, firm bool, limit float64) {
 	}
 }
 
+// cutTo begins a phase with the limit cut to a share of the sample's load. The next sample is compared with this one.
+func (c *Controller) cutTo(p phase, s Sample, firm bool, share float64) {
+	c.previous = s
+	c.set(p, firm, s.Load*share)
+}
+
 // open gives up any test or bottleneck, and raises the limit to at least the one given.
 func (c *Controller) open(limit int) {
 	if c.phase == holding {

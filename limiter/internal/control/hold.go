@@ -20,8 +20,7 @@ func (c *Controller) probed(s Sample) {
 	fell := d.fell() || d.latency < 1/rise && overall.latency > rise
 	asExpected := c.phase == checking && !overall.slower() && !overall.faster()
 	if overall.lossy() || d.useful > rise || !asExpected && fell && c.limit > c.floor {
-		c.previous = s
-		c.set(probing, true, s.Load*min(max(1/overall.latency, deepCut), cut))
+		c.cutTo(probing, s, true, min(max(1/overall.latency, deepCut), cut))
 		return
 	}
 	// By Little's law, the capacity is the throughput before the cut times the unloaded latency.
@@ -54,7 +53,6 @@ func (c *Controller) hold(s Sample) {
 		c.checkIn = max(min(c.checkIn, checkSoon), 1)
 		c.set(holding, true, max(s.Load*headroom/min(max(d.latency, 1), margin), float64(c.limit+1)))
 	case c.checkIn <= 0 && s.Load*margin >= float64(c.limit), d.sure && d.latency > slowdown, d.lossy():
-		c.previous = s
-		c.set(checking, true, s.Load*cut)
+		c.cutTo(checking, s, true, cut)
 	}
 }

@@ -90,7 +90,7 @@ func (p *Sampler) size(r *round) int {
 	precise := min(int(callsPerNoise*p.noise), maxRound)
 	fit := int(min(float64(p.limit)*float64(p.running)/float64(p.inFlight), maxRound)) // the calls that the limit holds
 	switch {
-	case p.phase > trying:
+	case p.Proven():
 		precise = max(min(precise, roundSpan*fit), min(2*fit, maxRound))
 	case p.phase == trying && p.previous.Slowest <= briefCall:
 		precise = min(precise, testSpan*fit, maxTestRound)

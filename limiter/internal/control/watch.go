@@ -54,13 +54,13 @@ func (c *Controller) watch(s Sample) {
 	likelyCapacity := min(max(1/overall.latency, deepCut, leastTest/s.Load), cut)
 	switch {
 	case lossy:
-		c.test(s, true, max(gentleCut*overall.useful, deepCut*min(c.unloaded.Load/s.Load, 1)))
+		c.cutTo(trying, s, true, max(gentleCut*overall.useful, deepCut*min(c.unloaded.Load/s.Load, 1)))
 	case c.firm && (c.rises >= surgeRises || s.Load*margin > float64(c.limit)):
-		c.test(s, true, likelyCapacity)
+		c.cutTo(trying, s, true, likelyCapacity)
 	case c.rises >= backlogRises && c.affords(s):
-		c.test(s, true, gentleCut)
+		c.cutTo(trying, s, true, gentleCut)
 	case d.trend() == rising && s.Waited && s.testTime() <= briefCall:
-		c.test(s, c.firm || c.rises > 1, likelyCapacity)
+		c.cutTo(trying, s, c.firm || c.rises > 1, likelyCapacity)
 	case s.Waited && !c.firm:
 		c.open(int(growth * min(float64(c.limit), growth*s.Load)))
 	}
@@ -83,12 +83,6 @@ func (c *Controller) affords(s Sample) bool {
 // price is the seconds of serving that make up for a test which finds nothing.
 // The queue holds most of the calls that a test of under a second keeps back.
 func price(s Sample) float64 { return testSpacing * s.testTime() * min(s.testTime(), 1) }
-
-// test cuts the limit to a share of the sample's load.
-func (c *Controller) test(s Sample, firm bool, share float64) {
-	c.previous = s
-	c.set(trying, firm, s.Load*share)
-}
 
 // accept takes a sample's latency for the work's own. It can't if calls were lost, since deadlines cap theirs.
 func (c *Controller) accept(s Sample) {
